@@ -1,0 +1,127 @@
+"""Our time, the peer's and the ratio, from one run. The peer is scikit-learn unless one is named."""
+
+import functools
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.neural_network import BernoulliRBM
+
+import boltzkit as bk
+from benchmarks.common import compare, flat, run, seconds
+
+
+@functools.cache
+def trained(folder: Path) -> tuple[Any, Any, Any]:
+    """MNIST rows, and one trained 784 x 500 model as ours and as scikit-learn's."""
+    rows = flat(folder, "mnist_binarized", "train").astype(np.float32)
+    ours = bk.RBM(500, n_iter=20, random_state=0).fit(rows)
+    peer = BernoulliRBM(500, n_iter=0, random_state=0).fit(rows[:10])
+    peer.components_ = np.ascontiguousarray(ours.components_)
+    peer.intercept_visible_, peer.intercept_hidden_ = (
+        ours.intercept_visible_,
+        ours.intercept_hidden_,
+    )
+    return rows, ours, peer
+
+
+def peer_gibbs(peer: Any, states: Any, n_sweeps: int) -> None:
+    for _ in range(n_sweeps):
+        states = peer.gibbs(states)
+
+
+def same_work(n_hidden: int, batch_size: int, n_iter: int) -> tuple[Any, Any]:
+    shared = {"batch_size": batch_size, "n_iter": n_iter, "random_state": 0}
+    return bk.RBM(n_hidden, n_chains=batch_size, n_gibbs_steps=1, **shared), BernoulliRBM(
+        n_hidden, **shared
+    )
+
+
+def headline(folder: Path) -> None:
+    rows, ours, peer = trained(folder)
+    sweeps = partial(peer_gibbs, peer, rows[:128])
+    compare(
+        "gibbs, 128 chains, 100 sweeps", lambda: ours.gibbs(rows[:128], 100), lambda: sweeps(100)
+    )
+    ais = partial(ours.log_partition, "ais", n_steps=1000, n_chains=128)
+    compare("1,000 AIS steps against 1,000 sweeps, 128 chains", ais, lambda: sweeps(1000), 3)
+    ours, peer = same_work(500, 100, 3)
+    valid = flat(folder, "mnist_binarized", "valid")
+    fits = partial(ours.fit, rows, X_valid=valid[:1000]), partial(peer.fit, rows)
+    compare("fit, 1,500 updates, with our held-out curve", *fits)
+    theirs = bk.RBM.from_weights(peer.components_, peer.intercept_visible_, peer.intercept_hidden_)
+    print(
+        f"  validation log-likelihood: ours {ours.score(valid):.1f}, peer {theirs.score(valid):.1f}"
+    )
+
+
+def methods(folder: Path) -> None:
+    rows, ours, peer = trained(folder)
+    ours.score(rows[:1])
+    for n_rows in (1, 100, 50_000):
+        for name in ("transform", "score_samples", "gibbs"):
+            calls = (partial(getattr(model, name), rows[:n_rows]) for model in (ours, peer))
+            compare(f"{name}, {n_rows:,} rows", *calls, 3)
+
+
+def shapes(_: Path) -> None:
+    generator = np.random.default_rng(0)
+    for n_rows, n_visible, n_hidden, batch_size, n_iter in [
+        (1400, 64, 16, 10, 10), (1400, 64, 16, 100, 100), (5000, 300, 100, 20, 2),
+        (3000, 1500, 700, 50, 1), (2000, 4000, 2000, 100, 1),
+    ]:  # fmt: skip
+        uniform = generator.random((n_rows, n_visible), np.float32)
+        for kind, rows in {
+            "binary": (uniform < 0.5).astype(np.float32),
+            "grey": uniform,
+            "sparse": sparse.csr_matrix(uniform < 0.02, dtype=np.float32),
+        }.items():
+            fits = (partial(model.fit, rows) for model in same_work(n_hidden, batch_size, n_iter))
+            compare(f"fit {n_visible} x {n_hidden}, batch {batch_size}, {kind}", *fits, 3)
+
+
+def other_peers(folder: Path) -> None:
+    if not all(importlib.util.find_spec(name) for name in ("learnergy", "rbms")):
+        print("rbms and learnergy are not installed: pip install '.[peers]'")
+        return
+    from benchmarks import peers
+
+    rows, ours, _ = trained(folder)
+    fit = partial(same_work(500, 100, 1)[0].fit, rows[:20_000], X_valid=rows[-1000:])
+    for name, (their_fit, their_gibbs) in peers.calls(rows[:20_000], ours).items():
+        compare(f"fit, 200 updates, against {name}", fit, their_fit, 3)
+        compare(
+            f"gibbs, 128 chains, 100 sweeps, against {name}",
+            lambda: ours.gibbs(rows[:128], 100),
+            their_gibbs,
+            3,
+        )
+
+
+def start_up(_: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/x.npy", np.random.default_rng(0).random((200, 30)) < 0.3)
+        fit = ["fit", f"{folder}/x.npy", "--hidden", "8", "-o", f"{folder}/m.safetensors"]
+        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+        for name, words in [
+            ("--help", ["--help"]),
+            ("first small fit", fit),
+            ("next small fit", fit),
+        ]:
+            command = [sys.executable, "-m", "boltzkit", *words]
+            call = partial(
+                subprocess.run, command, env=environment, check=True, capture_output=True
+            )
+            print(f"from the shell, {name}: {seconds(call):.2f} s")
+
+
+if __name__ == "__main__":
+    parts = headline, methods, shapes, other_peers, start_up
+    run({part.__name__: part for part in parts}, __doc__)

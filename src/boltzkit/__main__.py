@@ -1,0 +1,3 @@
+from boltzkit.cli import main
+
+main()

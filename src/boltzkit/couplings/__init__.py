@@ -1,0 +1,6 @@
+"""Couplings: the weights that join two layers, or the frames of one."""
+
+from boltzkit.couplings.base import Coupling
+from boltzkit.couplings.dense import Dense
+
+__all__ = ["Coupling", "Dense"]

@@ -1,0 +1,27 @@
+"""Every unit of one layer joined to every unit of another."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boltzkit.couplings.base import Coupling
+from boltzkit.kernels.tensors import product
+
+
+@final
+@dataclass(frozen=True)
+class Dense(Coupling):
+    def up(self, lower: Tensor, bias: Tensor | None = None) -> Tensor:
+        return product(lower, self.weights, bias)
+
+    def down(self, upper: Tensor, bias: Tensor | None = None) -> Tensor:
+        return product(upper, self.weights.T, bias)
+
+    def statistics(self, lower: Tensor, upper: Tensor) -> Tensor:
+        return product(lower.T, upper)
+
+    def links(self) -> NDArray[np.int64]:
+        return np.zeros((1, 3), np.int64)

@@ -1,0 +1,1 @@
+"""Estimators: they check input, choose defaults, call down and convert back."""

@@ -1,0 +1,98 @@
+"""Checks of an estimator's arguments."""
+
+import math
+import numbers
+import os
+import secrets
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from boltzkit.inference.keys import derive
+
+# Adam moves each weight by about the rate at every update, whatever the gradient's size.
+MAX_LEARNING_RATE = 1.0
+
+
+def _is_number(value: object, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def check_count(name: str, value: Any, least: int = 1, *others: object) -> None:
+    """Require a whole number of at least `least`, or one of `others`."""
+    if not (value >= least if _is_number(value, numbers.Integral) else value in others):
+        choices = "".join(f" or {other!r}" for other in others)
+        raise ValueError(f"{name} must be a whole number from {least} up{choices}, not {value!r}.")
+
+
+def check_real(name: str, value: Any, interval: str, *others: object) -> None:
+    """Require a number in an interval written like "(0, 1]", or one of `others`."""
+    low, high = (float(edge) for edge in interval[1:-1].split(","))
+    if _is_number(value, numbers.Real):
+        edges = [low] * (interval[0] == "[") + [high] * (interval[-1] == "]")
+        if low < value < high or value in edges:
+            return
+    elif value in others:
+        return
+    choices = "".join(f" or {other!r}" for other in others)
+    raise ValueError(f"{name} must be a number in {interval}{choices}, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_learning_rate(rate: Any) -> None:
+    check_real("learning_rate", rate, "(0, inf)", "auto")
+    if rate != "auto" and rate > MAX_LEARNING_RATE:
+        raise ValueError(
+            f"learning_rate={rate} would make training diverge: every update moves each weight by "
+            f"about that much. The limit is {MAX_LEARNING_RATE:g}; use about 0.01, or 'auto'."
+        )
+
+
+def check_memory(n_floats: float, what: str) -> None:
+    """Refuse work that needs more memory than the machine has."""
+    total = 2.0**40
+    if hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if 4 * n_floats > total:
+        raise ValueError(
+            f"{what} would need {math.ceil(4 * n_floats / 2**30):,} GiB of memory. The limit is "
+            f"this machine's {total / 2**30:.0f} GiB."
+        )
+
+
+def check_arrays(arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Require learned arrays to be finite float32 of the right shapes."""
+    for name, array in arrays.items():
+        if array.shape != shapes.get(name) or array.dtype != np.float32:
+            raise ValueError(
+                f"The {name.replace('_', ' ')} must be float32 of the shape {shapes.get(name)}, "
+                f"not {array.dtype} of the shape {array.shape}."
+            )
+        if not np.isfinite(array).all():
+            raise ValueError(f"The {name.replace('_', ' ')} must be finite.")
+
+
+def key_from(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbits(62)
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(8), "little") >> 2
+    check_count("random_state", random_state, 0, None)
+    return derive(random_state)
+
+
+def choose_device(device: Any) -> torch.device:
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(0, dtype=torch.float64, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(
+            f"device={device!r} cannot be used: {str(error).splitlines()[0]}"
+        ) from error

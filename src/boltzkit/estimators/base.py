@@ -1,0 +1,184 @@
+"""What all estimators share: arguments, threads, noise, and the outline of a fit."""
+
+import contextlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from torch import Tensor
+
+from boltzkit.estimators import arguments, saving
+from boltzkit.estimators.coding import Coding
+from boltzkit.fitting.progress import progress_bar
+from boltzkit.fitting.run import Fit
+from boltzkit.fitting.task import Settings, Split, Task
+from boltzkit.inference.keys import derive
+from boltzkit.kernels.compiler import clock
+from boltzkit.kernels.parallel import threads
+from boltzkit.storage.atomic import PathLike, check_writable
+from boltzkit.storage.model_file import Arrays
+
+
+def given(value: Any, default: Any) -> Any:
+    return default if isinstance(value, str) and value == "auto" else value
+
+
+@dataclass(frozen=True)
+class Job:
+    """A fit, ready to run. `arrays` gives the model so far."""
+
+    coding: Coding
+    task: Task
+    split: Split
+    settings: Settings
+    arrays: Callable[[], Arrays]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells this data from any other, so that a checkpoint is not resumed on the wrong one."""
+        parts = self.split.train, self.split.held_out
+        return " ".join(part.fingerprint() for part in parts if part is not None)
+
+
+class Estimator(BaseEstimator, ABC):
+    n_components: int
+    n_iter: Any
+    max_time: float | None
+    learning_rate: Any
+    batch_size: Any
+    n_chains: Any
+    n_gibbs_steps: Any
+    weight_decay: Any
+    validation_fraction: Any
+    checkpoint: PathLike | None
+    random_state: Any
+    device: Any
+    n_jobs: int | None
+    verbose: Any
+
+    @abstractmethod
+    def _check_own_arguments(self) -> None: ...
+
+    @abstractmethod
+    def _arrays(self) -> Arrays:
+        """The learned arrays, as a model file holds them."""
+
+    @abstractmethod
+    def _set_arrays(self, arrays: Arrays) -> None:
+        """Take on learned arrays, after checking their shapes."""
+
+    def _check_arguments(self) -> None:
+        arguments.check_count("n_components", self.n_components)
+        for name in ("n_iter", "batch_size", "n_chains", "n_gibbs_steps"):
+            arguments.check_count(name, getattr(self, name), 1, "auto")
+        arguments.check_real("max_time", self.max_time, "(0, inf)", None)
+        arguments.check_real("weight_decay", self.weight_decay, "[0, inf)", "auto")
+        arguments.check_real("validation_fraction", self.validation_fraction, "[0, 1)", "auto")
+        arguments.check_learning_rate(self.learning_rate)
+        self._check_own_arguments()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_coding")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The buffers of `partial_fit` are views of one another, which pickling would part.
+        return {k: v for k, v in super().__getstate__().items() if k != "_online"}
+
+    def _threads(self, repeatable: bool = False) -> contextlib.AbstractContextManager[None]:
+        if self.n_jobs == 0 or not isinstance(self.n_jobs, int | np.integer | None):
+            raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
+        return threads(self.n_jobs, repeatable=repeatable)
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        """The setting of every method of a fitted model."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        with self._threads(), torch.no_grad():
+            yield
+
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
+        array = np.require(array, np.float32, ["C", "W"])
+        return torch.from_numpy(array).to(arguments.choose_device(self.device))
+
+    def _fresh_key(self, random_state: Any = None) -> int:
+        """Other noise on each call, in a sequence that the model's seed fixes."""
+        if random_state is not None:
+            return arguments.key_from(random_state)
+        self._n_draws += 1
+        return derive(self._draw_key, "draw", self._n_draws)
+
+    def _adopt(self, coding: Coding, key: int, arrays: Arrays) -> None:
+        """Become a fitted model with no history."""
+        for name in ("_online", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        self._coding, self._key, self._draw_key, self._n_draws = coding, key, key, 0
+        self.n_features_in_, self.visible_ = coding.width, "bernoulli"
+        if coding.columns is not None:
+            self.feature_names_in_ = np.array(coding.columns, object)
+        self.history_: list[dict[str, float]] = []
+        self.n_updates_, self.weight_decay_ = 0, 0.0
+        self._set_arrays(arrays)
+
+    def _length(self, n_items: int, batch_size: int, automatic: float) -> tuple[float, float]:
+        """The updates and the seconds that a fit may take."""
+        if self.n_iter != "auto":
+            automatic = self.n_iter * -(-n_items // batch_size)
+        elif self.max_time is not None:
+            automatic = math.inf
+        return automatic, self.max_time or math.inf
+
+    def _fit(self, resume: bool, prepare: Callable[[int], Job]) -> Self:
+        """Run the job that `prepare` makes from a key."""
+        started = clock()
+        self._check_arguments()
+        if self.checkpoint is not None:
+            check_writable(self.checkpoint)
+        saved = saving.read_checkpoint(self) if resume else None
+        key = saved.key if saved else arguments.key_from(self.random_state)
+        with self._threads(repeatable=self.max_time is None), progress_bar(self.verbose) as show:
+            job = prepare(key)
+
+            def publish(fit: Fit) -> None:
+                self._adopt(job.coding, key, job.arrays())
+                self.history_, self.n_updates_ = list(fit.record.history), fit.record.n_updates
+                self.weight_decay_ = fit.weight_decay
+                if self.checkpoint is not None:
+                    saving.write_checkpoint(self, self.checkpoint, job.fingerprint, *fit.snapshot())
+
+            fit = Fit(job.task, job.split, job.settings, key, started, publish, show)
+            if saved:
+                saved.check_data(job.fingerprint)
+                fit.restore(saved.record, saved.arrays)
+            with torch.no_grad():
+                fit.run()
+        return self
+
+    def _description(self) -> dict[str, Any]:
+        return {
+            "coding": asdict(self._coding),
+            "key": self._key,
+            "history": self.history_,
+            "n_updates": self.n_updates_,
+            "weight_decay": self.weight_decay_,
+        }
+
+    def _restore(self, description: dict[str, Any], arrays: Arrays) -> None:
+        self._adopt(Coding.from_json(description["coding"]), int(description["key"]), arrays)
+        self.history_, self.n_updates_ = description["history"], int(description["n_updates"])
+        self.weight_decay_ = float(description["weight_decay"])
+        if self.random_state is None:
+            self._draw_key = arguments.key_from(None)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to a safetensors file. An old file is replaced only by a whole one."""
+        with self._working():
+            saving.write_model(self, path)

@@ -1,0 +1,110 @@
+"""An RBM's defaults, and the jobs that they make of the user's data.
+
+docs/training.md gives the reason for each number.
+"""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from boltzkit.estimators import arguments, splitting
+from boltzkit.estimators.base import given
+from boltzkit.fitting.rbm_task import RBMTask
+from boltzkit.fitting.task import Settings, Split
+from boltzkit.storage.rows import Rows
+
+if TYPE_CHECKING:
+    from boltzkit.estimators.rbm import RBM
+
+_BATCH_SIZE, _RATE, _FALL = 100, 8e-3, 2.0
+_SWEEPS, _ONLINE_SWEEPS = (2, 18), (5, 5)
+_EPOCHS, _FEWEST_EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 1500, 3, 600, 40_000
+_MOST_COST = 60.0
+_SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT = 10_000, 20
+
+
+def is_scarce(model: "RBM", n_rows: int) -> bool:
+    return n_rows < max(_SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT * model.n_components)
+
+
+def _weight_decay(n_visible: int, n_hidden: int, n_rows: float) -> float:
+    """A Gaussian prior that tightens with the size of the layers."""
+    return math.sqrt(n_visible * n_hidden) / 50 / n_rows
+
+
+def _rate(n_visible: int, n_hidden: int) -> float:
+    """Small machines need larger weights, and wide ones sum more steps into each field."""
+    return _RATE * float(np.clip((n_visible * n_hidden / 4e5) ** -0.25, 0.25, 4))
+
+
+def weighted(rows: Rows, sample_weight: Any) -> tuple[Rows, Any]:
+    """The rows that have weight, and where they were."""
+    if sample_weight is None:
+        return rows, slice(None)
+    weights = splitting.check_weights(sample_weight, len(rows))
+    kept = np.flatnonzero(weights)
+    is_even = (weights[kept] == 1).all()
+    return replace(rows, chosen=kept, weights=None if is_even else weights[kept]), kept
+
+
+def split_rows(model: "RBM", rows: Rows, valid: Rows | None, groups: Any, key: int) -> Split:
+    if valid is not None:
+        return Split(rows, valid)
+    n_wanted = splitting.held_out_count(len(rows), model.validation_fraction)
+    held = splitting.choose_held_out(len(rows), n_wanted, groups, key)
+    if not held.any():
+        return Split(rows)
+    train, held_out = rows.subset(np.flatnonzero(~held)), rows.subset(np.flatnonzero(held))
+    return Split(train, held_out, rows if is_scarce(model, len(rows)) else None)
+
+
+def make_task(model: "RBM", n_visible: int, n_hidden: int, batch_size: int) -> RBMTask:
+    n_chains = given(model.n_chains, given(model.batch_size, _BATCH_SIZE))
+    needed = 7 * n_visible * n_hidden + 3 * (batch_size + n_chains) * (n_visible + n_hidden + 128)
+    arguments.check_memory(
+        needed, f"Fitting {n_visible:,} x {n_hidden:,} weights on {n_chains:,} chains"
+    )
+    device = arguments.choose_device(model.device)
+    return RBMTask(n_visible, n_hidden, None if model.solver == "cd" else n_chains, device)
+
+
+def batch_size_for(model: "RBM", n_rows: float = math.inf) -> int:
+    return int(min(given(model.batch_size, _BATCH_SIZE), n_rows))
+
+
+def _sweeps(model: "RBM", automatic: tuple[int, int]) -> tuple[int, int]:
+    return automatic if model.n_gibbs_steps == "auto" else (model.n_gibbs_steps,) * 2
+
+
+def fit_settings(model: "RBM", task: RBMTask, split: Split) -> Settings:
+    rows = split.everything or split.train
+    batch_size, sweeps = batch_size_for(model, len(split.train)), _sweeps(model, _SWEEPS)
+    epoch, cost = len(rows) / batch_size, task.update_cost(batch_size, sum(sweeps) / 2)
+    # Once a wide model has seen each row a few hundred times, it has nothing left to learn.
+    n_epochs = _EPOCHS / max(1, rows.width * model.n_components / 1e4) ** 0.5
+    automatic = min(n_epochs * epoch, _MOST_UPDATES, _MOST_COST / cost)
+    automatic = int(max(automatic, _FEWEST_UPDATES, _FEWEST_EPOCHS * epoch))
+    n_updates, seconds = model._length(len(rows), batch_size, automatic)
+    decay = _weight_decay(rows.width, model.n_components, rows.n_effective)
+    searches = model.weight_decay == "auto" and model.n_iter == "auto"
+    searches = searches and split.held_out is not None and is_scarce(model, len(rows))
+    if not searches:
+        # Rows that are seen only a few times cannot be learned by heart.
+        n_epochs = min(n_updates, seconds / cost) / epoch
+        decay *= n_epochs / (n_epochs + 10)
+    rate = _rate(rows.width, model.n_components) * min(1, batch_size / _BATCH_SIZE) ** 0.5
+    return Settings(
+        n_updates, seconds, batch_size, given(model.learning_rate, rate), _FALL,
+        given(model.weight_decay, decay), sweeps, searches,
+    )  # fmt: skip
+
+
+def online_settings(model: "RBM", n_visible: int, n_hidden: int, n_rows_seen: int) -> Settings:
+    decay = _weight_decay(n_visible, n_hidden, float(np.clip(n_rows_seen, 1000, 10_000)))
+    rate = given(model.learning_rate, _rate(n_visible, n_hidden) / 2)
+    return Settings(
+        math.inf, math.inf, batch_size_for(model), rate, 0, given(model.weight_decay, decay),
+        _sweeps(model, _ONLINE_SWEEPS),
+    )  # fmt: skip

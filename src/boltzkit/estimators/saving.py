@@ -1,0 +1,119 @@
+"""Estimators to and from model files. A checkpoint is a model file with the state of its fit."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import boltzkit
+from boltzkit.storage import model_file
+from boltzkit.storage.atomic import PathLike
+from boltzkit.storage.model_file import Arrays, ModelFileError
+
+# These belong to the machine that runs a model, so files leave them out.
+_LOCAL_ARGUMENTS = ("checkpoint", "device", "n_jobs", "verbose")
+_FIT_PREFIX = "fit/"
+
+
+def _plain(value: Any) -> Any:
+    """An argument as JSON. One that is code or has a state, such as a generator, becomes None."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, str | int | float) else None
+
+
+def saved_arguments(model: Any) -> dict[str, Any]:
+    given = model.get_params(deep=False)
+    return {name: _plain(value) for name, value in given.items() if name not in _LOCAL_ARGUMENTS}
+
+
+def _kind(model: Any) -> str:
+    """The public class that a model is, or derives from."""
+    return next(cls.__name__ for cls in type(model).__mro__ if cls.__name__ in boltzkit.MODELS)
+
+
+def _describe(model: Any) -> dict[str, Any]:
+    return {"model": _kind(model), "arguments": saved_arguments(model), **model._description()}
+
+
+def summary(model: Any) -> dict[str, Any]:
+    return {
+        "model": _kind(model),
+        "n_features": model.n_features_in_,
+        "n_components": len(model.components_),
+        "visible": model.visible_,
+        "shape": model._coding.shape,
+        "columns": model._coding.columns,
+        "n_updates": model.n_updates_,
+        "weight_decay": model.weight_decay_,
+        "held_out_log_likelihood": model.history_[-1]["log_likelihood"] if model.history_ else None,
+        "arguments": saved_arguments(model),
+    }
+
+
+def write_model(model: Any, path: PathLike) -> None:
+    model_file.write(path, _describe(model), model._arrays())
+
+
+def write_checkpoint(
+    model: Any, path: PathLike, fingerprint: str, record: dict[str, Any], arrays: Arrays
+) -> None:
+    description = _describe(model) | {"fit": {"data": fingerprint, "record": record}}
+    state = {_FIT_PREFIX + name: array for name, array in arrays.items()}
+    model_file.write(path, description, model._arrays() | state)
+
+
+def load(path: PathLike) -> Any:
+    """Open a model that `save` or a checkpoint wrote. No code in the file is ever run."""
+    description, arrays = model_file.read(path)
+    try:
+        if description["model"] not in boltzkit.MODELS:
+            raise ValueError(f"it holds a {description['model']}, which needs a newer boltzkit")
+        given = description["arguments"].items()
+        model = getattr(boltzkit, description["model"])(
+            **{name: tuple(value) if isinstance(value, list) else value for name, value in given}
+        )
+        model._restore(
+            description, {k: v for k, v in arrays.items() if not k.startswith(_FIT_PREFIX)}
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ModelFileError(
+            f"{path} is not a model that this boltzkit can read: {error}"
+        ) from error
+    return model
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: PathLike
+    key: int
+    fingerprint: str
+    record: dict[str, Any]
+    arrays: Arrays
+
+    def check_data(self, fingerprint: str) -> None:
+        if fingerprint != self.fingerprint:
+            raise ValueError(f"Cannot resume from {self.path}: it was fitted on other data.")
+
+
+def read_checkpoint(model: Any) -> Checkpoint | None:
+    """The fit to resume, or None if it ended before its first checkpoint."""
+    if (path := model.checkpoint) is None:
+        raise ValueError("resume=True needs the path of a checkpoint: pass checkpoint=.")
+    if not Path(path).exists():
+        return None
+    description, arrays = model_file.read(path)
+    if "fit" not in description or description["model"] != _kind(model):
+        raise ValueError(f"Cannot resume from {path}: it is not a checkpoint of a {_kind(model)}.")
+    for name, value in saved_arguments(model).items():
+        if value != (before := description["arguments"].get(name)):
+            raise ValueError(
+                f"Cannot resume from {path} with {name}={value!r}: that fit had {name}={before!r}."
+            )
+    state = {k.removeprefix(_FIT_PREFIX): v for k, v in arrays.items() if k.startswith(_FIT_PREFIX)}
+    fit = description["fit"]
+    return Checkpoint(os.fspath(path), description["key"], fit["data"], fit["record"], state)

@@ -1,0 +1,1 @@
+"""Evaluation: likelihoods of data, and the held-out curve."""

@@ -1,0 +1,54 @@
+"""Log-likelihoods of rows under a two-layer machine."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from boltzkit.inference import partition
+from boltzkit.inference.annealing import Doubles
+from boltzkit.inference.keys import derive, streams_for
+from boltzkit.inference.partition import Effort
+from boltzkit.machine import Machine
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A mean log-likelihood in nats, over `n` rows or frames.
+
+    `stderr` is the error of computing it, and is zero when `method` is "exact". `data_stderr` is
+    how far it would move on another sample of as many rows or sequences.
+    """
+
+    value: float
+    stderr: float
+    method: str
+    n: int
+    data_stderr: float
+
+    def __float__(self) -> float:
+        return self.value
+
+
+def data_stderr(totals: Doubles, sizes: Doubles) -> float:
+    """The standard error of `totals.sum() / sizes.sum()` over independent items."""
+    if len(totals) < 2:
+        return np.inf
+    residuals = totals - sizes * totals.sum() / sizes.sum()
+    return float(np.sqrt((residuals**2).sum() * len(totals) / (len(totals) - 1)) / sizes.sum())
+
+
+def log_marginals(
+    machine: Machine, visible: Tensor, key: int, effort: Effort
+) -> tuple[Doubles, Doubles]:
+    """Each row's log weight, summed over the hidden units and its gaps, and the error of that."""
+    gappy = visible.sum(1).isnan().nonzero()[:, 0]
+    whole = visible.nan_to_num() if len(gappy) else visible
+    values, errors = machine.log_weight([whole, None]).cpu().numpy(), np.zeros(len(visible))
+    if len(gappy):
+        clamped, own = machine.take(gappy).clamp(visible[gappy], ~visible[gappy].isnan())
+        streams = streams_for(visible[gappy].cpu().numpy())
+        rest, error = partition.of_each_row(clamped, derive(key, "gaps"), streams, effort)
+        places = gappy.cpu().numpy()
+        values[places], errors[places] = own.cpu().numpy() + rest, error
+    return values, errors

@@ -1,0 +1,1 @@
+"""A whole fit: its stages, its curve, its checkpoints and its progress bar."""

@@ -1,0 +1,33 @@
+"""The progress bar, on standard error."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+# Takes the stage's name, its progress from 0 to 1, and a note.
+Show = Callable[[str, float, str], None]
+
+
+@contextlib.contextmanager
+def progress_bar(verbose: bool | int | str) -> Iterator[Show | None]:
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    if not (is_terminal if verbose == "auto" else verbose):
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[note]}"),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
+        task = bar.add_task("fit", total=1, note="")
+
+        def show(stage: str, done: float, note: str) -> None:
+            bar.update(task, description=stage, completed=done, note=note, refresh=True)
+
+        yield show

@@ -1,0 +1,1 @@
+"""Inference: functions over a Machine."""

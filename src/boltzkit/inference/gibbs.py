@@ -1,0 +1,71 @@
+"""Opening chains on the fastest path that a machine allows, and plain Gibbs sampling."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boltzkit.inference.chains import Betas, Chains, steady
+from boltzkit.inference.compiled import CompiledChains
+from boltzkit.inference.keys import derive
+from boltzkit.inference.reference import ReferenceChains
+from boltzkit.inference.rounding import FIELD_ERROR, TRAINING_FIELD_ERROR
+from boltzkit.kernels.tensors import is_compiled
+from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.units import Bernoulli
+
+Streams = NDArray[np.int64]
+_BLOCK_CELLS = 2**22
+_PIECE = 500
+
+
+def row_blocks(n_rows: int, cells_per_row: float) -> list[slice]:
+    """Cut rows into even blocks whose working memory stays small."""
+    n_blocks = min(n_rows, math.ceil(n_rows * cells_per_row / _BLOCK_CELLS))
+    return [slice(n_rows * i // n_blocks, n_rows * (i + 1) // n_blocks) for i in range(n_blocks)]
+
+
+def has_kernel(machine: Machine) -> bool:
+    return all(isinstance(k.units, Bernoulli) and is_compiled(k.bias) for k in machine.layers)
+
+
+def open_chains(
+    machine: Machine,
+    n_chains: int,
+    visible_first: bool = False,
+    streams: Streams | None = None,
+    coarse: bool = False,
+) -> Chains:
+    """`n_chains` chains in all.
+
+    `streams` names the noise of each of the machine's rows. On the CPU, a row then gets the same
+    result whichever rows come with it. Training asks for `coarse` rounding, which is faster.
+    """
+    if not has_kernel(machine):
+        return ReferenceChains(machine, n_chains, visible_first)
+    if streams is not None:
+        streams = (streams[:, None] + np.arange(n_chains // len(streams))).ravel()
+    error = TRAINING_FIELD_ERROR if coarse else FIELD_ERROR
+    return CompiledChains(machine, n_chains, visible_first, streams, field_error=error)
+
+
+def run_in_pieces(chains: Chains, key: int, betas: Betas) -> NDArray[np.float64]:
+    """`chains.run`, with room for Ctrl-C, which cannot enter a kernel."""
+    pieces = range(0, len(betas) - 1, _PIECE)
+    weights = (chains.run(derive(key, i), betas[i : i + _PIECE + 1]) for i in pieces)
+    return sum(weights, np.zeros(len(chains.states[VISIBLE])))
+
+
+def advance(
+    machine: Machine, visible: Tensor, n_sweeps: int, key: int, known: Tensor | None = None
+) -> Tensor:
+    """The visible states after `n_sweeps`, with the `known` ones held.
+
+    Grey levels enter the first hidden draw as they are.
+    """
+    free = machine if known is None else machine.clamp(visible, known)[0]
+    chains = open_chains(free, len(visible), visible_first=True)
+    chains.states[HIDDEN].copy_(machine.mean(HIDDEN, [visible, None]))
+    run_in_pieces(chains, key, steady(n_sweeps))
+    return chains.states[VISIBLE] if known is None else visible.where(known, chains.states[VISIBLE])

@@ -1,0 +1,20 @@
+"""Keys: the 62-bit numbers that name a stream of noise. No global generator is touched."""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def derive(key: int, *purpose: object) -> int:
+    """An independent key for one purpose."""
+    digest = hashlib.blake2b(repr((int(key), *purpose)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 2
+
+
+def streams_for(rows: NDArray[np.float32]) -> NDArray[np.int64]:
+    """A number for each row that depends on its contents alone."""
+    words = np.nan_to_num(rows + np.float32(0), nan=-1).view(np.uint32)
+    factors = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64)
+    # The low bits of simple fractions are all zero; folding the high ones down keeps the sum wide.
+    return ((words ^ (words >> 23)).astype(np.uint64) @ (2 * factors + 1) >> 2).astype(np.int64)

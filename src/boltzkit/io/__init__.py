@@ -1,0 +1,87 @@
+"""Users' files, read and written by their extension."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boltzkit.storage.atomic import PathLike, replacing
+
+TABLES = (".csv", ".tsv")
+WRITABLE = (".npy", ".npz", *TABLES)
+
+
+def locate(source: PathLike) -> tuple[Path, str | None]:
+    """Split `file.npz:key` into its file and its key."""
+    match = re.fullmatch(r"(.*\.npz):(.*)", str(source), re.IGNORECASE)
+    return (Path(match[1]), match[2]) if match else (Path(source), None)
+
+
+def _choose(path: Path, key: str | None, arrays: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    names = list(arrays)
+    if key is None and len(names) == 1:
+        key = names[0]
+    if key is None or key not in names:
+        problem = f"holds {len(names)} arrays" if key is None else f"has no array {key!r}"
+        raise LookupError(
+            f"{path} {problem}. Name one as {path.name}:KEY, from {', '.join(names)}."
+        )
+    return arrays[key]
+
+
+def _read_numpy(path: Path, key: str | None) -> Any:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            if key is None and {"format", "shape", "data"} <= set(loaded):
+                from scipy import sparse
+
+                return sparse.load_npz(path)
+            return _choose(path, key, loaded)
+    except LookupError as error:
+        raise ValueError(error.args[0]) from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} is damaged, or is not a NumPy file of plain numbers. Arrays of Python "
+            "objects are not read, because they can run code."
+        ) from error
+
+
+def read(source: PathLike) -> Any:
+    """An array from .npy or .npz (`file.npz:key` picks one), or a data frame from .csv or .tsv."""
+    path, key = locate(source)
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no data file at {path}.")
+    suffix = path.suffix.lower()
+    if suffix in (".npy", ".npz"):
+        return _read_numpy(path, key)
+    if suffix in TABLES:
+        from boltzkit.io.tables import read_table
+
+        return read_table(path)
+    raise ValueError(f"Cannot read {path}: the extension must be one of {', '.join(WRITABLE)}.")
+
+
+def write(path: PathLike, data: Any) -> None:
+    """Write an array or a data frame. An existing file is replaced only once the new is whole."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in WRITABLE:
+        raise ValueError(
+            f"Cannot write {path}: the extension must be one of {', '.join(WRITABLE)}."
+        )
+    with replacing(path) as file:
+        if suffix == ".npy":
+            np.save(file, np.asarray(data), allow_pickle=False)
+        elif suffix == ".npz":
+            np.savez_compressed(file, x=np.asarray(data), allow_pickle=False)
+        else:
+            from boltzkit.io.tables import write_table
+
+            write_table(file, data, "\t" if suffix == ".tsv" else ",")

@@ -1,0 +1,116 @@
+"""CSV and TSV files, as people and spreadsheets save them."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+
+from boltzkit.io.table_layout import ENCODING, MISSING, Layout, find_layout, is_value
+
+_COULD_BE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def _parse(path: Path, layout: Layout, **options: Any) -> pd.DataFrame:
+    with warnings.catch_warnings():
+        # pandas only warns when it drops the extra cells of a first row that is too long.
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        frame: pd.DataFrame = pd.read_csv(
+            path,
+            sep=r"\s+" if layout.separator == " " else layout.separator,
+            encoding=ENCODING,
+            skiprows=layout.n_skipped,
+            names=range(layout.width),
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            na_values=MISSING,
+            **options,
+        )
+    return frame
+
+
+def _as_numbers(column: "pd.Series[Any]", where: str, first_line: int) -> "pd.Series[Any]":
+    """A column that pandas left as text, as numbers if that is what it holds."""
+    text = column.astype("string").str.strip()
+    text = text.mask(text.isin(MISSING))
+    plain = text.str.lower().replace({"true": "1", "false": "0"}).str.replace(",", ".")
+    numbers = pd.to_numeric(plain, errors="coerce")
+    stray = text[numbers.isna() & text.notna()]
+    if len(stray) > numbers.notna().sum():
+        return text
+    if len(stray):
+        raise ValueError(
+            f"{where} holds numbers, but line {stray.index[0] + first_line} has "
+            f"{stray.iloc[0]!r}. Correct it, or leave it blank if it is missing."
+        )
+    commas = text[text.str.contains(",", na=False)]
+    if len(commas) and commas.str.fullmatch(_COULD_BE_THOUSANDS).all():
+        raise ValueError(
+            f"{where} has {commas.iloc[0]!r} on line {commas.index[0] + first_line}, whose comma "
+            "could mark decimals or thousands. Save it with decimal points and no grouping."
+        )
+    return numbers.astype(float)
+
+
+def _name_columns(path: Path, frame: pd.DataFrame, header: list[str] | None) -> pd.DataFrame:
+    if header is None:
+        # A separator at the end of every line is not a column.
+        return frame.iloc[:, :-1] if frame.iloc[:, -1].isna().all() else frame
+    kept = [n for n, name in enumerate(header) if name or frame[n].notna().any()]
+    names = [header[n] or f"column {n + 1}" for n in kept]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{path} has {count} columns named {name!r}. Give each its own name.")
+    if names == [str(number) for number in range(len(names))]:
+        return frame[kept].set_axis(range(len(names)), axis=1)
+    return frame[kept].set_axis(names, axis=1)
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Columns are named by the header, or numbered if there is none. Blank rows are left out."""
+    try:
+        layout = find_layout(path)
+        sample = _parse(path, layout, nrows=200, dtype=str).fillna("").to_numpy(str)
+        # Codes such as 007 are text: as numbers they would lose their zeros.
+        padded = np.char.startswith(sample, "0") & np.char.isdigit(sample)
+        codes = np.flatnonzero((padded & (np.char.str_len(sample) > 1)).any(axis=0)).tolist()
+        frame = _parse(path, layout, dtype=dict.fromkeys(codes, str))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
+        raise ValueError(f"{path} is not a regular table: {str(error).strip()}") from error
+    for number, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biuf" and number not in codes:
+            name = repr(layout.header[number]) if layout.header else number + 1
+            where = f"Column {name} of {path}"
+            frame[number] = _as_numbers(frame[number], where, layout.n_skipped + 1)
+    frame = frame.dropna(how="all").reset_index(drop=True)
+    if frame.empty:
+        raise ValueError(f"{path} has no rows of data.")
+    return _name_columns(path, frame, layout.header)
+
+
+def _inert(cell: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula."""
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not is_value(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def write_table(file: BinaryIO, data: Any, separator: str) -> None:
+    frame = (
+        data.copy() if isinstance(data, pd.DataFrame) else pd.DataFrame(data.reshape(len(data), -1))
+    )
+    for number, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biuf":
+            frame.isetitem(number, frame.iloc[:, number].map(_inert).array)
+    is_named = any(isinstance(name, str) for name in frame.columns)
+    header = [str(_inert(name)) for name in frame.columns] if is_named else False
+    frame.to_csv(file, sep=separator, header=header, index=False)

@@ -1,0 +1,1 @@
+"""Compiled CPU kernels. They take NumPy arrays, check nothing and allocate nothing."""

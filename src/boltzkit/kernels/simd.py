@@ -1,0 +1,334 @@
+"""A vector type for Numba, written as portable LLVM.
+
+Numba widens scalar arithmetic to 64 bits, and its loop vectoriser will not hold an accumulator in
+registers across rows. A `Vector` keeps its element type, and LLVM splits it into whatever
+registers the CPU has. In arithmetic, a scalar takes the type of the vector beside it.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
+
+LANES = 16
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = "" if config.CPU_NAME else binding.get_host_cpu_features().flatten()
+# The 32-bit numbers that fill a quarter of the vector registers, or an eighth with AVX-512.
+WIDE = 64 if "+avx512f" in _FEATURES else 16
+
+_INDEX = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _instruction(define: Callable[..., Any]) -> Any:
+    """Register `define`, which maps argument types to a result type and an emitter."""
+    return intrinsic(prefer_literal=True)(define)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(order))(order))
+
+
+def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, _INDEX(0))
+    return _shuffle(builder, one, one, [0] * lanes)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    return _repeat(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
+
+
+def _call_llvm(builder: Any, name: str, vector: Any, result: Any, *args: Any) -> Any:
+    element = "f32" if vector.element == ir.FloatType() else str(vector.element)
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    full_name = "llvm." + name.format(f"v{vector.count}{element}")
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), args)
+
+
+def _define_operator(operations: list[Any], for_floats: str, for_integers: str) -> None:
+    compares = not for_floats.isalpha()
+
+    def typer(left: Any, right: Any) -> Vector | None:
+        vectors = {side for side in (left, right) if isinstance(side, Vector)}
+        if len(vectors) != 1:
+            return None
+        vector = vectors.pop()
+        return Vector(types.boolean, vector.lanes) if compares else vector
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = next(side for side in signature.args if isinstance(side, Vector))
+        sides = [
+            _as_vector(context, builder, value, given, vector)
+            for value, given in zip(args, signature.args, strict=True)
+        ]
+        if not isinstance(vector.dtype, types.Float):
+            if compares:
+                return builder.icmp_signed(for_integers, *sides)
+            return getattr(builder, for_integers)(*sides)
+        if compares:
+            return builder.fcmp_ordered(for_floats, *sides)
+        return getattr(builder, for_floats)(*sides, flags=["contract"])
+
+    for operation in operations:
+        type_callable(operation)(lambda _: typer)
+        for sides in [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]:
+            lower_builtin(operation, *sides)(emit)
+
+
+_define_operator([operator.add, operator.iadd], "fadd", "add")
+_define_operator([operator.sub, operator.isub], "fsub", "sub")
+_define_operator([operator.mul, operator.imul], "fmul", "mul")
+_define_operator([operator.truediv], "fdiv", "sdiv")
+_define_operator([operator.xor, operator.ixor], "xor", "xor")
+_define_operator([operator.or_], "or", "or_")
+_define_operator([operator.lshift], "shl", "shl")
+_define_operator([operator.rshift], "lshr", "lshr")
+_define_operator([operator.lt], "<", "<")
+_define_operator([operator.gt], ">", ">")
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
+    """The address of `array[index]`, the first two arguments, as a pointer to `vector`."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, args[0])
+    if isinstance(index_type, types.BaseTuple):
+        given = list(zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True))
+    else:
+        given = [(args[1], index_type)]
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return builder.bitcast(pointer, vector.as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    numbers = ir.VectorType(_INDEX, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", numbers, _repeat(builder, builder.trunc(count, _INDEX), lanes))
+
+
+@_instruction
+def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """The `lanes` numbers that start at `array[index]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, signature, args, vector), align=1)
+
+    return Vector(array.dtype, lanes.literal_value)(array, index, lanes), emit
+
+
+@_instruction
+def load_first(_: Any, array: Any, index: Any, lanes: Any, count: Any) -> Any:
+    """As `load`, but reads at most `count` numbers and leaves the other lanes zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        pointer = _address(context, builder, signature, args, vector)
+        mask = _first_lanes(builder, args[3], vector.count)
+        operands = pointer, _INDEX(1), mask, vector(None)
+        return _call_llvm(builder, "masked.load.{}.p0", vector, vector, *operands)
+
+    return Vector(array.dtype, lanes.literal_value)(array, index, lanes, types.int64), emit
+
+
+@_instruction
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, args[2].type), align=1)
+
+    return types.void(array, index, Vector(array.dtype, vector.lanes)), emit
+
+
+@_instruction
+def store_first(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
+    """As `store`, but writes at most `count` numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = args[2].type
+        pointer = _address(context, builder, signature, args, kind)
+        operands = args[2], pointer, _INDEX(1), _first_lanes(builder, args[3], kind.count)
+        _call_llvm(builder, "masked.store.{}.p0", kind, ir.VoidType(), *operands)
+
+    return types.void(array, index, Vector(array.dtype, vector.lanes), types.int64), emit
+
+
+@_instruction
+def zeros(_: Any, lanes: Any, dtype: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_value_type(signature.return_type)(None)
+
+    return Vector(dtype.dtype, lanes.literal_value)(lanes, dtype), emit
+
+
+@_instruction
+def convert(_: Any, vector: Any, dtype: Any) -> Any:
+    """Signed integers as floats, or as integers of another width."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target = context.get_value_type(signature.return_type)
+        if isinstance(dtype.dtype, types.Float):
+            return builder.sitofp(args[0], target)
+        widens = dtype.dtype.bitwidth > vector.dtype.bitwidth
+        return (builder.sext if widens else builder.trunc)(args[0], target)
+
+    return Vector(dtype.dtype, vector.lanes)(vector, dtype), emit
+
+
+@_instruction
+def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
+    """The same bits, read as another type of the same width."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+    return Vector(dtype.dtype, vector.lanes)(vector, dtype), emit
+
+
+@_instruction
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """Choose lane by lane. Two scalars give floats."""
+    vectors = [side for side in (chosen, otherwise) if isinstance(side, Vector)]
+    result = vectors[0] if vectors else Vector(types.float32, mask.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _as_vector(context, builder, args[1], chosen, result)
+        second = _as_vector(context, builder, args[2], otherwise, result)
+        return builder.select(args[0], first, second)
+
+    return result(mask, chosen, otherwise), emit
+
+
+def _elementwise(name: str) -> Any:
+    def define(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _call_llvm(builder, name + ".{}", args[0].type, args[0].type, args[0])
+
+        return vector(vector), emit
+
+    return _instruction(define)
+
+
+absolute = _elementwise("fabs")
+square_root = _elementwise("sqrt")
+
+
+@_instruction
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, added pairwise in a fixed order."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        while (half := value.type.count // 2) > 0:
+            low = _shuffle(builder, value, value, list(range(half)))
+            high = _shuffle(builder, value, value, list(range(half, 2 * half)))
+            value = builder.fadd(low, high)
+        return builder.extract_element(value, _INDEX(0))
+
+    return vector.dtype(vector), emit
+
+
+@_instruction
+def to_bits(_: Any, mask: Any) -> Any:
+    """A comparison's result as an integer, with lane 0 in the lowest bit."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(mask.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@_instruction
+def from_bits(_: Any, bits: Any) -> Any:
+    """The inverse of `to_bits`, for the lowest `LANES` bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low = builder.trunc(args[0], ir.IntType(LANES))
+        return builder.bitcast(low, ir.VectorType(ir.IntType(1), LANES))
+
+    return Vector(types.boolean, LANES)(types.int64), emit
+
+
+@_instruction
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest set bit. `bits` must not be zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+@_instruction
+def transpose_tile(_: Any, source: Any, corner: Any, target: Any, target_corner: Any) -> Any:
+    """Copy the `LANES` x `LANES` tile at `source[corner]`, transposed, to `target[target_corner]`.
+
+    Both arrays must be contiguous along their rows.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = context.get_value_type(Vector(source.dtype, LANES))
+
+        def rows(first: int) -> list[Any]:
+            part = types.void(*signature.args[first : first + 2])
+            start = _address(context, builder, part, args[first : first + 2], vector)
+            array = context.make_array(part.args[0])(context, builder, args[first])
+            stride = builder.extract_value(array.strides, 0)
+            offsets = [builder.mul(stride, stride.type(row)) for row in range(LANES)]
+            return [cgutils.pointer_add(builder, start, offset) for offset in offsets]
+
+        tile = [builder.load(row, align=1) for row in rows(0)]
+        half = LANES // 2
+        weave = [lane + side for lane in range(half) for side in (0, LANES)]
+        for _round in range(LANES.bit_length() - 1):
+            tile = [
+                _shuffle(builder, tile[row], tile[row + half], [lane + shift for lane in weave])
+                for row in range(half)
+                for shift in (0, half)
+            ]
+        for value, row in zip(tile, rows(2), strict=True):
+            builder.store(value, row, align=1)
+
+    return types.void(source, corner, target, target_corner), emit
+
+
+@_instruction
+def scratch(_: Any, n_rows: Any, n_columns: Any, dtype: Any) -> Any:
+    """An uninitialised, aligned matrix on the stack. Its sizes must be constants."""
+    shape = n_rows.literal_value, n_columns.literal_value
+    array_type = types.Array(dtype.dtype, 2, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_data_type(dtype.dtype)
+        with builder.goto_entry_block():
+            data = builder.alloca(element, shape[0] * shape[1])
+            data.align = 64
+        array = context.make_array(array_type)(context, builder)
+        size = context.get_abi_sizeof(element)
+        extent, strides = (
+            [context.get_constant(types.intp, number) for number in pair]
+            for pair in (shape, (shape[1] * size, size))
+        )
+        populate_array(array, data, extent, strides, size, meminfo=None)
+        return array._getvalue()
+
+    return array_type(n_rows, n_columns, dtype), emit

@@ -1,0 +1,253 @@
+"""Gibbs sweeps over blocks of Bernoulli units, under a schedule of inverse temperatures.
+
+A thread takes one chain through all its sweeps, and keeps the input to every unit. When a block
+is redrawn, only the weight rows of the units that flipped are added to or taken from its
+neighbours' inputs. Rounded weights are multiples of a power of two, so these sums do not drift.
+
+At inverse temperature beta a unit's field is `base + beta * (bias - base + input)`.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+from numba import float32, int16, int32, types
+from numpy.typing import NDArray
+
+from boltzkit.kernels.compiler import (
+    Doubles,
+    Floats,
+    Longs,
+    Shorts,
+    Table,
+    inline,
+    kernel,
+    subroutine,
+)
+from boltzkit.kernels.functions import decay, softplus
+from boltzkit.kernels.noise import STATE_WORDS, resume, seed, suspend, uniform
+from boltzkit.kernels.packing import LINE
+from boltzkit.kernels.parallel import spread
+from boltzkit.kernels.simd import (
+    LANES,
+    WIDE,
+    convert,
+    from_bits,
+    load,
+    lowest_bit,
+    scratch,
+    store,
+    to_bits,
+    total,
+    where,
+    zeros,
+)
+
+Rows = Annotated[NDArray[np.float32], types.float32[:, ::1]]
+
+# A block starts on a multiple of this, so that its states fill whole 64-bit words.
+WORD = 64
+# The bias and base of padding and of absent units, which keeps them at zero.
+NEVER = -1e30
+# The columns of the tables of blocks and of links.
+START, SIZE, FIRST_LINK, LAST_LINK = range(4)
+TARGET, PLANE, OFFSET, WIDTH = range(4)
+
+_CHUNK = 1024
+_TILE = 256 if WIDE > LANES else 128
+
+
+def _row_adder(lanes: int) -> Any:
+    @inline
+    def add_rows(
+        weights: Any, at: int, width: int, step: float, depth: int, flips: Any, n_flips: int,
+        inputs: Any, unit: int,
+    ) -> None:  # fmt: skip
+        """Add signed rows to `lanes` inputs. No sum of `depth` rows overflows 16 bits."""
+        for first in range(0, n_flips, depth):
+            change = zeros(lanes, int16)
+            for flip in range(first, min(first + depth, n_flips)):
+                change += load(weights, at + flips[0, flip] * width, lanes) * flips[1, flip]
+            store(inputs, unit, load(inputs, unit, lanes) + convert(change, float32) * step)
+
+    return add_rows
+
+
+_add_tile, _add_part, _add_line = _row_adder(_TILE), _row_adder(3 * LINE), _row_adder(LINE)
+
+
+@subroutine
+def _pass_on(graph: Any, block: int, bits: Any, flipped: Any, inputs: Any) -> None:
+    """Add the effect of a block's flips to the inputs of its neighbours."""
+    blocks, links, weights, steps, depths = graph
+    start, size = blocks[block, START], blocks[block, SIZE]
+    flips = scratch(2, _CHUNK, int32)
+    for chunk in range(0, size, _CHUNK):
+        n = 0
+        for unit in range(chunk, min(chunk + _CHUNK, size), WORD):
+            left, state = flipped[(start + unit) // WORD], bits[(start + unit) // WORD]
+            while left != 0:
+                place = lowest_bit(left)
+                left &= left - 1
+                flips[0, n], flips[1, n] = unit + place, 2 * ((state >> place) & 1) - 1
+                n += 1
+        for link in range(blocks[block, FIRST_LINK], blocks[block, LAST_LINK]):
+            at, width, target = links[link, OFFSET], links[link, WIDTH], links[link, TARGET]
+            step, depth = steps[links[link, PLANE]], depths[links[link, PLANE]]
+            j = 0
+            while j < width:
+                if j + _TILE <= width:
+                    _add_tile(weights, at + j, width, step, depth, flips, n, inputs, target + j)
+                    j += _TILE
+                elif j + 3 * LINE <= width:
+                    _add_part(weights, at + j, width, step, depth, flips, n, inputs, target + j)
+                    j += 3 * LINE
+                else:
+                    _add_line(weights, at + j, width, step, depth, flips, n, inputs, target + j)
+                    j += LINE
+
+
+@subroutine
+def _draw(start: int, size: int, beta: float, chain: Any, means: Any, share: float) -> None:
+    """Redraw a block, and move `means` by `share` of the way to its conditional means."""
+    bias, base, inputs, bits, flipped, generator = chain
+    a, b, c, d = resume(generator)
+    for first in range(start, start + size, WORD):
+        drawn = 0
+        for unit in range(first, min(first + WORD, start + size), LANES):
+            cold = load(base, unit, LANES)
+            field = cold + (load(bias, unit, LANES) - cold + load(inputs, unit, LANES)) * beta
+            odds = decay(field)
+            u, a, b, c, d = uniform(a, b, c, d)
+            # Draw the rarer state, so that both tails have the resolution of `u` near zero.
+            drawn |= to_bits((u * odds + u < odds) ^ (field > 0)) << (unit - first)
+            if share != 0:
+                mean = where(field > 0, 1, odds) / (1 + odds) * share
+                if share != 1:
+                    mean += load(means, unit, LANES) * (1 - share)
+                # Tiny means would turn into denormal numbers, which are slow, in later products.
+                store(means, unit, where(mean > 1e-20, mean, 0))
+        flipped[first // WORD] = bits[first // WORD] ^ drawn
+        bits[first // WORD] = drawn
+    suspend(generator, a, b, c, d)
+
+
+@subroutine
+def _log_ratio(blocks: Any, n_summed: int, old: float, new: float, chain: Any) -> float:
+    """log p*(new) - log p*(old) of a chain's state, with the first blocks summed out."""
+    bias, base, inputs, bits, _, _ = chain
+    ratio = 0.0
+    for block in range(blocks.shape[0]):
+        start = blocks[block, START]
+        change, energy = zeros(LANES, float32), zeros(LANES, float32)
+        for unit in range(start, start + blocks[block, SIZE], LANES):
+            cold, given = load(base, unit, LANES), load(inputs, unit, LANES)
+            rest = load(bias, unit, LANES) - cold + given
+            # Each pair shows in two inputs. Pairs with a summed unit cancel between the branches.
+            term = given * -0.5
+            if block < n_summed:
+                change += softplus(cold + rest * new) - softplus(cold + rest * old)
+            else:
+                term += rest
+            energy += where(from_bits(bits[unit // WORD] >> (unit % WORD)), term, 0)
+        ratio += total(change) + (new - old) * total(energy)
+    return ratio
+
+
+@subroutine
+def _enter(graph: Any, n_first: int, state: Any, chain: Any) -> None:
+    """Read a state. The first colour is redrawn before it is used, so it counts as off."""
+    blocks = graph[0]
+    _, _, inputs, bits, _, generator = chain
+    for unit in range(0, state.shape[0], WORD):
+        store(inputs, unit, zeros(WORD, float32))
+        bits[unit // WORD] = 0
+    for block in range(n_first, blocks.shape[0]):
+        start = blocks[block, START]
+        a, b, c, d = resume(generator)
+        for unit in range(start, start + blocks[block, SIZE], LANES):
+            u, a, b, c, d = uniform(a, b, c, d)
+            off = to_bits(u > load(state, unit, LANES))
+            bits[unit // WORD] |= (off ^ (2**LANES - 1)) << (unit % WORD)
+        suspend(generator, a, b, c, d)
+        _pass_on(graph, block, bits, bits, inputs)
+
+
+@subroutine
+def _run_chains(
+    first: int, last: int, thread: int, key: int, streams: Any, graph: Any, order: Any,
+    biases: Any, betas: Any, averaging: Any, states: Any, means: Any, log_weights: Any,
+    memory: Any,
+) -> None:  # fmt: skip
+    blocks, (n_first, n_last, n_free), (mean_from, first_mean, last_mean) = (
+        graph[0],
+        order,
+        averaging,
+    )
+    inputs, bits, flipped = memory[0][thread], memory[1][thread, 0], memory[1][thread, 1]
+    generator = scratch(1, STATE_WORDS, int32)[0]
+    n_sweeps, chains_per_row = betas.shape[0] - 1, states.shape[0] // biases[0].shape[0]
+    for number in range(first, last):
+        row, state = number // chains_per_row, states[number]
+        chain = biases[0][row], biases[1][row], inputs, bits, flipped, generator
+        seed(generator, key, streams[number])
+        _enter(graph, n_first, state, chain)
+        log_weight = 0.0
+        for step in range(n_sweeps):
+            old, beta = betas[step], betas[step + 1]
+            if beta != old:
+                log_weight += _log_ratio(blocks, n_first, old, beta, chain)
+            share = 1 / (step - mean_from + 1) if step >= mean_from else 0.0
+            for block in range(n_free):
+                start, size = blocks[block, START], blocks[block, SIZE]
+                is_averaged = first_mean <= start < last_mean
+                _draw(start, size, beta, chain, means[number], share if is_averaged else 0.0)
+                if step < n_sweeps - 1 or block < n_free - n_last:
+                    _pass_on(graph, block, bits, flipped, inputs)
+        log_weights[number] = log_weight
+        for block in range(n_free):
+            start = blocks[block, START]
+            for unit in range(start, start + blocks[block, SIZE], LANES):
+                store(state, unit, where(from_bits(bits[unit // WORD] >> (unit % WORD)), 1, 0))
+
+
+@kernel
+def sweep(
+    n_threads: int,
+    loop: int,
+    key: int,
+    streams: Longs,
+    blocks: Table,
+    links: Table,
+    n_first: int,
+    n_last: int,
+    n_free: int,
+    weights: Shorts,
+    steps: Floats,
+    depths: Longs,
+    bias: Rows,
+    base: Rows,
+    betas: Doubles,
+    mean_from: int,
+    first_mean: int,
+    last_mean: int,
+    states: Rows,
+    means: Rows,
+    log_weights: Doubles,
+    inputs: Rows,
+    bits: Annotated[NDArray[np.int64], types.int64[:, :, ::1]],
+) -> None:
+    """Take each row of `states` through one sweep at each of `betas[1:]`.
+
+    The first `n_free` of `blocks` are redrawn, in order. Of those, the first `n_first` form a
+    colour, as do the last `n_last`. A state between 0 and 1 is taken as a probability, and drawn.
+    The rows of `bias` and `base` are shared evenly among the chains, in order. A chain's noise
+    depends on `key` and on its entry in `streams`. From sweep `mean_from` on, the conditional
+    means of the units from `first_mean` to `last_mean` are averaged into `means`. `inputs`
+    (thread, unit) and `bits` (thread, 2, word) are working memory.
+    """
+    arguments = (
+        key, streams, (blocks, links, weights, steps, depths), (n_first, n_last, n_free),
+        (bias, base), betas, (mean_from, first_mean, last_mean), states, means, log_weights,
+        (inputs, bits),
+    )  # fmt: skip
+    spread(n_threads, loop, states.shape[0], _run_chains, arguments)

@@ -1,0 +1,96 @@
+"""Adam on centred gradients (Montavon and Müller 2012), for parameters that stay uncentred.
+
+Centring trains weights on activities minus their means, `centres`. In uncentred terms that takes
+the biases' gradients out of the weights', and moves the biases against each change of the weights.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boltzkit.kernels.adam import EPSILON, FLOOR, adam_step
+from boltzkit.kernels.compiler import padded
+from boltzkit.kernels.parallel import crew
+from boltzkit.kernels.simd import LANES
+from boltzkit.kernels.tensors import is_compiled
+from boltzkit.models.parameters import Parameters
+
+_BAND = 32
+_CENTRE_SHARE = 0.02
+
+
+class Adam:
+    def __init__(
+        self, parameters: Parameters, keep_first: float = 0.5, keep_second: float = 0.999
+    ) -> None:
+        self.parameters = parameters
+        self.keep_first, self.keep_second = keep_first, keep_second
+        self.first, self.second = parameters.zeros(2, len(parameters.values))
+        self.centres = parameters.zeros(parameters.n_centred)
+        self.n_steps = 0
+        specs = parameters.specs.values()
+        self._rates = np.array([spec.rate for spec in specs], np.float32)
+        self._decaying = np.array([spec.decays for spec in specs], np.float32)
+        self._decays = np.zeros_like(self._rates)
+        self._arguments = self._bind() if is_compiled(parameters.values) else None
+
+    def set_decay(self, weight_decay: float) -> None:
+        self._decays[:] = self._decaying * weight_decay
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"first": self.first, "second": self.second, "centres": self.centres}
+
+    def _bind(self) -> tuple[np.ndarray, ...]:
+        parameters, bands, n_shifts = self.parameters, [], 0
+        for number, (name, spec) in enumerate(parameters.specs.items()):
+            n_rows = spec.shape[-2] if len(spec.shape) > 1 else 1
+            for first in range(0, math.prod(spec.shape[:-1]), n_rows):
+                for top in range(0, n_rows, _BAND):
+                    height, rows, columns = min(_BAND, n_rows - top), -1, -1
+                    if spec.between:
+                        rows, columns = (parameters.offsets[bias] for bias in spec.between)
+                        rows += top
+                    start = parameters.offsets[name] + (first + top) * spec.width
+                    bands.append((number, start, height, spec.width, rows, columns, n_shifts))
+                    n_shifts += padded(spec.width + height, LANES) if spec.between else 0
+        buffers = parameters.values, parameters.gradient, self.first, self.second
+        arrays = (buffer.numpy() for buffer in (*buffers, parameters.means, self.centres))
+        shifts = np.zeros(n_shifts, np.float32)
+        self._work = 20 * len(parameters.values)
+        return np.array(bands, np.int64), *arrays, shifts, self._rates, self._decays
+
+    def step(self, rate: float) -> None:
+        """Climb the gradient in `parameters`."""
+        self.n_steps += 1
+        rate /= 1 - self.keep_first**self.n_steps
+        unbias = 1 / (1 - self.keep_second**self.n_steps)
+        share = max(_CENTRE_SHARE, 1 / self.n_steps)
+        if self._arguments is None:
+            self._step_in_torch(rate, unbias, share)
+        else:
+            settings = rate, self.keep_first, self.keep_second, unbias, share
+            adam_step(*crew(self._work), *self._arguments, *settings)
+
+    @torch.no_grad()
+    def _step_in_torch(self, rate: float, unbias: float, share: float) -> None:
+        parameters = self.parameters
+        changes = {}
+        for number, (name, spec) in enumerate(parameters.specs.items()):
+            slope = parameters.slope(name) - float(self._decays[number]) * parameters[name] + FLOOR
+            if spec.between:
+                row_centre, column_centre = (parameters.view(self.centres, b) for b in spec.between)
+                row_slope, column_slope = (parameters.slope(bias) for bias in spec.between)
+                slope -= row_slope.T * column_centre + row_centre.T * column_slope
+            first = parameters.view(self.first, name).lerp_(slope, 1 - self.keep_first)
+            second = parameters.view(self.second, name).lerp_(slope**2, 1 - self.keep_second)
+            changes[name] = rate * spec.rate * first / ((second * unbias).sqrt() + EPSILON)
+        for name, change in changes.items():
+            parameters[name].add_(change)
+            if between := parameters.specs[name].between:
+                row_centre, column_centre = (parameters.view(self.centres, b) for b in between)
+                summed = change.sum(0) if change.ndim == 3 else change
+                parameters[between[0]].sub_(column_centre @ summed.T)
+                parameters[between[1]].sub_(row_centre @ summed)
+        self.centres.lerp_(parameters.means, share)

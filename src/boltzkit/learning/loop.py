@@ -1,0 +1,61 @@
+"""The one training loop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from boltzkit.kernels.compiler import clock
+from boltzkit.learning.adam import Adam
+from boltzkit.learning.contrast import Rule
+
+_WARM_UP = 100
+
+
+@dataclass
+class Schedule:
+    """A run of training, which ends after `n_updates` or `seconds`, whichever comes first.
+
+    After a warm-up the rate falls as `(1 - progress) ** fall`. The number of sweeps rises from
+    the first of `n_sweeps` to the second, because chains mix more slowly as the weights grow.
+    """
+
+    n_updates: float
+    seconds: float
+    rate: float
+    fall: float
+    weight_decay: float
+    n_sweeps: tuple[int, int]
+
+
+@dataclass
+class Position:
+    update: int = 0
+    seconds: float = 0.0
+    progress: float = 0.0
+
+
+def train(
+    rule: Rule,
+    optimiser: Adam,
+    batches: Iterator[Any],
+    schedule: Schedule,
+    key: int,
+    position: Position,
+    callbacks: Sequence[Callable[[Position], None]] = (),
+) -> None:
+    """Go on from `position`, which is kept up to date. Callbacks run after every update."""
+    optimiser.set_decay(schedule.weight_decay)
+    warm_up = min(_WARM_UP, schedule.n_updates / 10) if schedule.fall else _WARM_UP
+    fewest, most = schedule.n_sweeps
+    start = clock() - position.seconds
+    while position.progress < 1:
+        rule.n_sweeps = fewest + int((most + 1 - fewest) * position.progress)
+        rule(next(batches), key + position.update)
+        position.update += 1
+        warmth = min(1, (position.update if schedule.fall else optimiser.n_steps + 1) / warm_up)
+        optimiser.step(schedule.rate * warmth * (1 - position.progress) ** schedule.fall)
+        position.seconds = clock() - start
+        done = max(position.update / schedule.n_updates, position.seconds / schedule.seconds)
+        position.progress = min(1.0, done)
+        for callback in callbacks:
+            callback(position)

@@ -1,0 +1,72 @@
+"""A model's parameters, in one flat buffer that the optimiser takes in a single pass."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boltzkit.kernels.compiler import aligned_zeros, padded
+from boltzkit.kernels.simd import LANES
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One parameter. Weights `between` two biases are centred on those units' mean activities."""
+
+    shape: tuple[int, ...]
+    decays: bool = False
+    between: tuple[str, str] | None = None
+    rate: float = 1.0
+
+    @property
+    def width(self) -> int:
+        """Rows are padded, so that each starts on a cache line."""
+        return padded(self.shape[-1], LANES)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape[:-1]) * self.width
+
+
+class Parameters:
+    """Named views of `values`, and of `gradient`, which a rule fills.
+
+    The biases of centred weights come first. For them a rule also fills `means` with the mean
+    activity of their units on the data.
+    """
+
+    def __init__(
+        self, specs: Mapping[str, Spec], device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
+        biases = {name for spec in specs.values() for name in spec.between or ()}
+        self.specs = dict(sorted(specs.items(), key=lambda item: item[0] not in biases))
+        ends = np.cumsum([spec.size for spec in self.specs.values()]).tolist()
+        self.offsets = dict(zip(self.specs, [0, *ends], strict=False))
+        self.n_centred = sum(self.specs[name].size for name in biases)
+        self.device, self.dtype = device, dtype
+        self.values = self.zeros(ends[-1])
+        # Two rows of one array, so that a single product can fill both.
+        self.moments = self.zeros(2, ends[-1])
+        self.gradient, self.means = self.moments[0], self.moments[1, : self.n_centred]
+        self._views = {name: self.view(self.values, name) for name in self.specs}
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.from_numpy(aligned_zeros(shape, np.float32)).to(self.device, self.dtype)
+
+    def view(self, flat: Tensor, name: str) -> Tensor:
+        """The part of a buffer, laid out like `values` along its last axis, that `name` takes."""
+        spec, start = self.specs[name], self.offsets[name]
+        rows = flat[..., start : start + spec.size].unflatten(-1, (*spec.shape[:-1], spec.width))
+        return rows[..., : spec.shape[-1]]
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._views[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._views
+
+    def slope(self, name: str) -> Tensor:
+        return self.view(self.gradient, name)

@@ -1,0 +1,93 @@
+"""Pictures of models and samples. Each function draws on Matplotlib axes and returns them."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from boltzkit.storage.atomic import PathLike, replacing
+
+PICTURES = (".png", ".svg", ".pdf")
+_MOST_TILES = 400
+
+
+def _axes(ax: Axes | None, size: tuple[float, float] = (7, 7)) -> Axes:
+    return ax or Figure(figsize=size, layout="constrained").add_subplot()
+
+
+def image_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """How to show a case of this shape as an image, if it is one. A flat square counts."""
+    shape = tuple(size for size in shape if size > 1)
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] == 3):
+        return shape
+    side = math.isqrt(math.prod(shape))
+    return (side, side) if len(shape) == 1 and side**2 == shape[0] and side >= 8 else None
+
+
+def mosaic(images: NDArray[Any], n_columns: int | None = None, gap: float = 0.5) -> NDArray[Any]:
+    """Images of the shape (n, height, width[, 3]) side by side in one."""
+    n_columns = n_columns or math.ceil(math.sqrt(len(images)))
+    margins = [(0, -len(images) % n_columns), (1, 0), (1, 0), (0, 0)][: images.ndim]
+    framed = np.pad(images, margins, constant_values=gap)
+    rows = framed.reshape(-1, n_columns, *framed.shape[1:])
+    return np.concatenate([np.concatenate(list(row), axis=1) for row in rows])[1:, 1:]
+
+
+def _draw_rows(model: Any, values: NDArray[Any], label: str, ax: Axes | None, cmap: str) -> Axes:
+    """Rows of values in [0, 1], as tiles if the model's cases are images."""
+    ax, coding = _axes(ax), model._coding
+    style: dict[str, Any] = {"cmap": cmap, "vmin": 0, "vmax": 1, "interpolation": "nearest"}
+    if coding.columns is None and (shape := image_shape(coding.shape)):
+        ax.imshow(mosaic(values[:_MOST_TILES].reshape(-1, *shape)), **style)
+        ax.set_axis_off()
+        return ax
+    ax.imshow(values, aspect="auto", **style)
+    ax.set(xlabel="column", ylabel=label)
+    if coding.columns is not None and len(coding.columns) <= 50:
+        ax.set_xticks(range(len(coding.columns)), coding.columns, rotation=90, parse_math=False)
+    return ax
+
+
+def _around_half(weights: NDArray[Any]) -> NDArray[Any]:
+    """Each row scaled into [0, 1], with zero at one half."""
+    return np.asarray(0.5 + weights / (2 * np.abs(weights).max(axis=1, keepdims=True) + 1e-12))
+
+
+def filters(model: Any, n: int = 100, ax: Axes | None = None) -> Axes:
+    """The weights of the `n` hidden units that have the largest, each on its own scale."""
+    weights = np.asarray(model.components_)
+    strongest = np.argsort(-np.linalg.norm(weights, axis=1), kind="stable")[:n]
+    return _draw_rows(model, _around_half(weights[strongest]), "hidden unit", ax, "RdBu_r")
+
+
+def samples(model: Any, values: Any, ax: Axes | None = None) -> Axes:
+    """Rows from `model.sample`, or rows of its data. At most 400 images are drawn."""
+    rows = np.asarray(values, float).reshape(len(values), -1)
+    return _draw_rows(model, rows / model._coding.scale, "sample", ax, "gray")
+
+
+def learning_curve(model: Any, ax: Axes | None = None) -> Axes:
+    if not model.history_:
+        raise ValueError("This model has no learning curve, because no data was held out.")
+    ax = _axes(ax, (7, 4.5))
+    curve = {name: [point[name] for point in model.history_] for name in model.history_[0]}
+    ax.errorbar(
+        curve["update"], curve["log_likelihood"], curve["stderr"], marker="o", label="held out"
+    )
+    if "train_log_likelihood" in curve:
+        ax.plot(curve["update"], curve["train_log_likelihood"], "--", label="training")
+    ax.set(xlabel="update", ylabel="log-likelihood (nats)")
+    ax.legend()
+    return ax
+
+
+def save(ax: Axes, path: PathLike) -> None:
+    """Write the figure that `ax` belongs to, in the format of the extension."""
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    with replacing(path) as file:
+        figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=120)

@@ -1,0 +1,1 @@
+"""Storage: model files, and the sources that training draws its batches from."""

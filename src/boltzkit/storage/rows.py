@@ -1,0 +1,105 @@
+"""Rows of data, left where they are and turned into float32 a block at a time."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from boltzkit.storage.order import Indices, shuffled_epochs
+
+Block = NDArray[np.float32]
+_BLOCK_CELLS = 2**20
+
+
+def rows_per_block(width: int, cells: int = _BLOCK_CELLS) -> int:
+    return max(1, cells // max(width, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The `chosen` rows of an array, a masked array or a CSR matrix, divided by `scale`.
+
+    Missing values come out as NaN. `weights` has an entry for each chosen row.
+    """
+
+    matrix: Any
+    scale: float = 1.0
+    is_binary: bool = False
+    has_gaps: bool = False
+    chosen: Indices | None = None
+    weights: NDArray[np.float64] | None = None
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0]) if self.chosen is None else len(self.chosen)
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def subset(self, rows: Indices) -> Self:
+        chosen = rows if self.chosen is None else self.chosen[rows]
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, chosen=chosen, weights=weights)
+
+    def _raw(self, rows: Indices | slice) -> NDArray[Any]:
+        """Scaled rows in any numeric type, which may be the user's own memory."""
+        part = self.matrix[rows if self.chosen is None else self.chosen[rows]]
+        if sparse.issparse(part):
+            part = part.toarray()
+        elif np.ma.isMaskedArray(part):
+            part = part.astype(np.float32).filled(np.nan)
+        return np.asarray(
+            part if self.scale == 1 else np.divide(part, self.scale, dtype=np.float32)
+        )
+
+    def take(self, rows: Indices | slice) -> Block:
+        return np.array(self._raw(rows), np.float32, order="C")
+
+    def blocks(self, n_outputs: int = 0) -> Iterator[tuple[slice, Block]]:
+        """All rows in order, in blocks that leave room for `n_outputs` results for each row."""
+        size = rows_per_block(self.width + n_outputs)
+        for start in range(0, len(self), size):
+            rows = slice(start, min(start + size, len(self)))
+            yield rows, self.take(rows)
+
+    def batches(self, batch_size: int, key: int, start: int) -> Iterator[NDArray[Any]]:
+        # Fetching costs little for each row but much for each call, most of all when sparse.
+        together = rows_per_block(batch_size * self.width, _BLOCK_CELLS // 8)
+        for epoch in shuffled_epochs(len(self), batch_size, key, start, self.weights):
+            for first in range(0, len(epoch), together):
+                block = self._raw(epoch[first : first + together].ravel())
+                yield from block.reshape(-1, batch_size, self.width)
+
+    def fingerprint(self) -> str:
+        """A digest of the values and weights."""
+        digest = zlib.crc32(b"" if self.weights is None else self.weights.tobytes())
+        for _, block in self.blocks():
+            digest = zlib.crc32(block.data, digest)
+        return f"{len(self)}x{self.width}:{digest:08x}"
+
+    @property
+    def n_effective(self) -> float:
+        """How many unweighted rows would tell as much."""
+        weights = self.weights
+        return len(self) if weights is None else float(weights.sum() ** 2 / (weights**2).sum())
+
+    @cached_property
+    def mean(self) -> NDArray[np.float64]:
+        """Each column's weighted mean over the values present, or one half if none is."""
+        sums, counts = np.zeros(self.width), np.zeros(self.width)
+        size = rows_per_block(self.width)
+        for start in range(0, len(self), size):
+            block = self._raw(slice(start, start + size))
+            present = ~np.isnan(block) if self.has_gaps else np.ones((len(block), 1))
+            block = np.nan_to_num(block) if self.has_gaps else block
+            if self.weights is not None:
+                weights = self.weights[start : start + size, None]
+                block, present = block * weights, present * weights
+            sums += block.sum(axis=0, dtype=np.float32 if self.weights is None else np.float64)
+            counts += present.sum(axis=0)
+        return np.divide(sums, counts, out=np.full(self.width, 0.5), where=counts > 0).clip(0, 1)
