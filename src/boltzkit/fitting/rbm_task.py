@@ -13,13 +13,14 @@ from boltzkit.inference.annealing import Base
 from boltzkit.inference.gibbs import has_kernel, open_chains
 from boltzkit.inference.partition import Effort
 from boltzkit.learning.adam import Adam
-from boltzkit.learning.contrast import Contrast, FusedContrast, Rule
+from boltzkit.learning.contrast import Contrast, Rule
+from boltzkit.learning.fused import FusedContrast
 from boltzkit.machine import HIDDEN, Machine
 from boltzkit.models import rbm
 from boltzkit.models.parameters import Parameters
 from boltzkit.storage.rows import Rows
 
-_SCORED_ROWS = 1000
+_SCORED_ROWS = 500
 _CURVE_CHAINS, _CURVE_STEPS = 32, 200
 _QUICK = Effort(n_chains=4, n_steps=(20,))
 
@@ -64,7 +65,8 @@ class RBMTask(Task):
         rbm.initialise(self.parameters, self._tensor(data.mean), data.n_effective, key)
 
     def _unroll(self, leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:
-        return rbm.machine_of(leaves), self._tensor(batch)
+        matrix, rows = batch
+        return rbm.machine_of(leaves), self._tensor(matrix[rows])
 
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
         rule: Rule
@@ -87,7 +89,7 @@ class RBMTask(Task):
         return 2e-5 + self._sweep_cost * (100 + 2 * batch_size + n_chains * (n_sweeps + 2))
 
     def least_score_cost(self, held_out: Rows) -> float:
-        n_rows = min(len(held_out), _SCORED_ROWS) * (200 if held_out.has_gaps else 6)
+        n_rows = len(held_out) * (200 if held_out.has_gaps else 12)
         return 2e-3 + self._sweep_cost * (n_rows + 2 * _CURVE_CHAINS * _CURVE_STEPS)
 
     def score(self, split: Split, key: int, budget: float) -> dict[str, float]:

@@ -13,7 +13,8 @@ from boltzkit.inference.layout import Array, Integers, Layout, Route
 from boltzkit.inference.rounding import FIELD_ERROR, RoundedWeights
 from boltzkit.kernels.compiler import aligned_zeros, padded
 from boltzkit.kernels.parallel import crew
-from boltzkit.kernels.sweep import NEVER, WORD, sweep
+from boltzkit.kernels.row_sums import WORD
+from boltzkit.kernels.sweep import NEVER, sweep
 from boltzkit.machine import HIDDEN, Machine
 
 _ONE_SWEEP = steady(1)
@@ -24,7 +25,8 @@ class CompiledChains(Chains):
     """Chains on Bernoulli layers. A chain's noise depends only on the key and its `streams` entry.
 
     `state_rows` and `mean_rows` give NumPy views of one-frame layers, with `n_data` rows for a
-    batch of data above the chains' own, so that both can enter one product.
+    batch of data above the chains' own, so that both can enter one product. A `width` past the
+    layer's size takes in padding, which is zero.
     """
 
     def __init__(
@@ -63,11 +65,11 @@ class CompiledChains(Chains):
             for k, (n_frames, n_units) in enumerate(self._layout.shapes)
         ]
 
-    def state_rows(self, layer: int) -> Array:
-        return self._layout.view(self._all_states, layer)[:, 0]
+    def state_rows(self, layer: int, width: int) -> Array:
+        return self._all_states[:, self._layout.starts[layer] :][:, :width]
 
-    def mean_rows(self, layer: int) -> Array:
-        return self._layout.view(self._all_means, layer)[:, 0]
+    def mean_rows(self, layer: int, width: int) -> Array:
+        return self._all_means[:, self._layout.starts[layer] :][:, :width]
 
     def _pair(self, rows: Array, layer: int, part: Tensor) -> tuple[Array, Array]:
         """A layer's part of `rows`, and a tensor as an array of the same shape."""

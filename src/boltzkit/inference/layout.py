@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from boltzkit.inference.rounding import RoundedWeights
 from boltzkit.kernels.compiler import padded
 from boltzkit.kernels.packing import LINE, packed_size
-from boltzkit.kernels.sweep import WORD
+from boltzkit.kernels.row_sums import WORD
 from boltzkit.machine import Machine, Stripe
 
 Array = NDArray[np.float32]
@@ -26,7 +26,7 @@ class Route(NamedTuple):
 
 
 class Layout:
-    """Each frame of each layer is one block."""
+    """Each frame of each layer is one block, which starts on a whole word of bits."""
 
     def __init__(self, machine: Machine, weights: RoundedWeights) -> None:
         self.shapes = [(layer.n_frames, layer.n_units) for layer in machine.layers]

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 # A kernel's annotations are its Numba signature, so no array layout causes a second compilation.
 Matrix = Annotated[NDArray[np.float32], types.float32[:, :]]
 ConstMatrix = Annotated[NDArray[np.float32], types.Array(types.float32, 2, "A", readonly=True)]
+Rows = Annotated[NDArray[np.float32], types.float32[:, ::1]]
 Floats = Annotated[NDArray[np.float32], types.float32[::1]]
 Doubles = Annotated[NDArray[np.float64], types.float64[::1]]
 Shorts = Annotated[NDArray[np.int16], types.int16[::1]]

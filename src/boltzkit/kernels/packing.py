@@ -15,6 +15,7 @@ from boltzkit.kernels.simd import (
     convert,
     load,
     load_first,
+    prefetch,
     reinterpret,
     scratch,
     store,
@@ -42,6 +43,10 @@ def _pack_bands(
     peak = zeros(LANES, float32)
     for top in range(first * LINE, last * LINE, LINE):
         for left in range(0, n_columns, LANES):
+            # Other cores hold these lines from their last sweep, and give them up slowly.
+            for line in range(LANES):
+                prefetch(out, (top + LINE) * width + (left + line) * LINE, 1)
+                prefetch(out, height * (width + left + 2 * LANES + line) + top, 1)
             for row in range(LINE):
                 count = n_columns - left if top + row < n_rows else 0
                 values = load_first(weights, (min(top + row, n_rows - 1), left), LANES, count)
@@ -52,8 +57,8 @@ def _pack_bands(
             transpose_tile(tile, (0, 0), turned, (0, 0))
             transpose_tile(tile, (LANES, 0), turned, (0, LANES))
             for column in range(LANES):
-                line = convert(load(turned, (column, 0), LINE), int16)
-                store(out, height * (width + left + column) + top, line)
+                numbers = convert(load(turned, (column, 0), LINE), int16)
+                store(out, height * (width + left + column) + top, numbers)
     store(largest, thread * LANES, peak)
 
 

@@ -172,6 +172,20 @@ def store_first(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
 
 
 @_instruction
+def prefetch(_: Any, array: Any, index: Any, to_write: Any) -> Any:
+    """Ask for the cache line of `array[index]`, which need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _address(context, builder, signature, args, ir.IntType(8))
+        operands = [pointer, _INDEX(to_write.literal_value), _INDEX(3), _INDEX(1)]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, operands)
+
+    return types.void(array, index, to_write), emit
+
+
+@_instruction
 def zeros(_: Any, lanes: Any, dtype: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.get_value_type(signature.return_type)(None)

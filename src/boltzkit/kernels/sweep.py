@@ -10,30 +10,27 @@ At inverse temperature beta a unit's field is `base + beta * (bias - base + inpu
 from typing import Annotated, Any
 
 import numpy as np
-from numba import float32, int16, int32, types
+from numba import float32, int32, types
 from numpy.typing import NDArray
 
 from boltzkit.kernels.compiler import (
     Doubles,
     Floats,
     Longs,
+    Rows,
     Shorts,
     Table,
-    inline,
     kernel,
     subroutine,
 )
 from boltzkit.kernels.functions import decay, softplus
 from boltzkit.kernels.noise import STATE_WORDS, resume, seed, suspend, uniform
-from boltzkit.kernels.packing import LINE
 from boltzkit.kernels.parallel import spread
+from boltzkit.kernels.row_sums import CHUNK, WORD, add_rows, list_picks, warm
 from boltzkit.kernels.simd import (
     LANES,
-    WIDE,
-    convert,
     from_bits,
     load,
-    lowest_bit,
     scratch,
     store,
     to_bits,
@@ -42,37 +39,11 @@ from boltzkit.kernels.simd import (
     zeros,
 )
 
-Rows = Annotated[NDArray[np.float32], types.float32[:, ::1]]
-
-# A block starts on a multiple of this, so that its states fill whole 64-bit words.
-WORD = 64
 # The bias and base of padding and of absent units, which keeps them at zero.
 NEVER = -1e30
 # The columns of the tables of blocks and of links.
 START, SIZE, FIRST_LINK, LAST_LINK = range(4)
 TARGET, PLANE, OFFSET, WIDTH = range(4)
-
-_CHUNK = 1024
-_TILE = 256 if WIDE > LANES else 128
-
-
-def _row_adder(lanes: int) -> Any:
-    @inline
-    def add_rows(
-        weights: Any, at: int, width: int, step: float, depth: int, flips: Any, n_flips: int,
-        inputs: Any, unit: int,
-    ) -> None:  # fmt: skip
-        """Add signed rows to `lanes` inputs. No sum of `depth` rows overflows 16 bits."""
-        for first in range(0, n_flips, depth):
-            change = zeros(lanes, int16)
-            for flip in range(first, min(first + depth, n_flips)):
-                change += load(weights, at + flips[0, flip] * width, lanes) * flips[1, flip]
-            store(inputs, unit, load(inputs, unit, lanes) + convert(change, float32) * step)
-
-    return add_rows
-
-
-_add_tile, _add_part, _add_line = _row_adder(_TILE), _row_adder(3 * LINE), _row_adder(LINE)
 
 
 @subroutine
@@ -80,30 +51,13 @@ def _pass_on(graph: Any, block: int, bits: Any, flipped: Any, inputs: Any) -> No
     """Add the effect of a block's flips to the inputs of its neighbours."""
     blocks, links, weights, steps, depths = graph
     start, size = blocks[block, START], blocks[block, SIZE]
-    flips = scratch(2, _CHUNK, int32)
-    for chunk in range(0, size, _CHUNK):
-        n = 0
-        for unit in range(chunk, min(chunk + _CHUNK, size), WORD):
-            left, state = flipped[(start + unit) // WORD], bits[(start + unit) // WORD]
-            while left != 0:
-                place = lowest_bit(left)
-                left &= left - 1
-                flips[0, n], flips[1, n] = unit + place, 2 * ((state >> place) & 1) - 1
-                n += 1
+    flips = scratch(2, CHUNK, int32)
+    for first in range(0, size, CHUNK):
+        n_flips = list_picks(flipped, bits, start // WORD, first, min(first + CHUNK, size), flips)
         for link in range(blocks[block, FIRST_LINK], blocks[block, LAST_LINK]):
-            at, width, target = links[link, OFFSET], links[link, WIDTH], links[link, TARGET]
-            step, depth = steps[links[link, PLANE]], depths[links[link, PLANE]]
-            j = 0
-            while j < width:
-                if j + _TILE <= width:
-                    _add_tile(weights, at + j, width, step, depth, flips, n, inputs, target + j)
-                    j += _TILE
-                elif j + 3 * LINE <= width:
-                    _add_part(weights, at + j, width, step, depth, flips, n, inputs, target + j)
-                    j += 3 * LINE
-                else:
-                    _add_line(weights, at + j, width, step, depth, flips, n, inputs, target + j)
-                    j += LINE
+            plane = links[link, PLANE]
+            matrix = weights, links[link, OFFSET], links[link, WIDTH], steps[plane], depths[plane]
+            add_rows(matrix, flips, n_flips, inputs, links[link, TARGET])
 
 
 @subroutine
@@ -186,6 +140,8 @@ def _run_chains(
     inputs, bits, flipped = memory[0][thread], memory[1][thread, 0], memory[1][thread, 1]
     generator = scratch(1, STATE_WORDS, int32)[0]
     n_sweeps, chains_per_row = betas.shape[0] - 1, states.shape[0] // biases[0].shape[0]
+    if n_free < blocks.shape[0] and last - first < states.shape[0]:
+        warm(graph[2])  # Only training holds blocks, and it has just rewritten the weights.
     for number in range(first, last):
         row, state = number // chains_per_row, states[number]
         chain = biases[0][row], biases[1][row], inputs, bits, flipped, generator

@@ -7,20 +7,15 @@ where every row has a machine of its own.
 from collections.abc import Callable
 from typing import Any, Protocol, final
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.inference.chains import Chains, steady
-from boltzkit.inference.compiled import CompiledChains
 from boltzkit.inference.gibbs import open_chains
 from boltzkit.inference.keys import derive
-from boltzkit.inference.rounding import TRAINING_FIELD_ERROR
-from boltzkit.kernels.product import multiply
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, machine_of
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS
 
 # The machine that a batch meets, built from these parameters under autograd, and its visible data.
 Unroll = Callable[[dict[str, Tensor], Any, int], tuple[Machine, Tensor]]
@@ -114,59 +109,3 @@ class Contrast:
             (VISIBLE_BIAS, HIDDEN_BIAS), machine.layers, data, strict=True
         ):
             parameters.view(parameters.means, name).copy_(state.reshape(-1, layer.n_units).mean(0))
-
-
-@final
-class FusedContrast:
-    """`Contrast` for a plain RBM on the CPU, as a few kernel calls on buffers that are bound once."""
-
-    def __init__(
-        self,
-        parameters: Parameters,
-        batch_size: int,
-        n_chains: int | None,
-        is_binary: bool,
-        has_gaps: bool,
-    ) -> None:
-        """Without `n_chains`, chains restart at the data."""
-        self.n_sweeps, self._betas = 1, steady(1)
-        self._is_binary, self._has_gaps, self._restarts = is_binary, has_gaps, n_chains is None
-        n_chains = n_chains or batch_size
-        self.chains = CompiledChains(
-            machine_of(parameters), n_chains, True, None, batch_size, TRAINING_FIELD_ERROR
-        )
-        self._visible, self._hidden = self.chains.state_rows(VISIBLE), self.chains.mean_rows(HIDDEN)
-        self._data = self._visible[:batch_size], self._hidden[:batch_size]
-        self._hidden_states = self.chains.states[HIDDEN].numpy()
-        self._weights, self._bias = parameters[WEIGHTS].numpy(), parameters[HIDDEN_BIAS].numpy()
-        self._slope = parameters.slope(WEIGHTS).numpy()
-        self._moments = [
-            parameters.view(parameters.moments, name)[:, 0].numpy()
-            for name in (VISIBLE_BIAS, HIDDEN_BIAS)
-        ]
-        # Row 0 takes the data's mean minus the chains'; row 1 takes the data's mean.
-        self._shares = np.zeros((2, batch_size + n_chains), np.float32)
-        self._shares[:, :batch_size], self._shares[0, batch_size:] = 1 / batch_size, -1 / n_chains
-        self._signed = self._shares[0]
-
-    def tensors(self) -> dict[str, Tensor]:
-        return {f"chains{k}": state for k, state in enumerate(self.chains.states)}
-
-    def __call__(self, batch: NDArray[Any], key: int) -> None:
-        chains, (visible, hidden) = self.chains, self._data
-        visible[...] = batch
-        if self._has_gaps:
-            visible[...] = fill_gaps(chains.machine, torch.from_numpy(visible), key).numpy()
-        chains.refresh()
-        if self._is_binary:
-            chains.infer_data()
-        else:
-            multiply(visible, self._weights, hidden, self._bias, True)
-        if self._restarts:
-            self._hidden_states[...] = hidden
-        if len(self._betas) != self.n_sweeps + 1:
-            self._betas = steady(self.n_sweeps)
-        chains.run(key, self._betas, HIDDEN)
-        multiply(self._visible.T, self._hidden, self._slope, scale=self._signed)
-        multiply(self._shares, self._visible, self._moments[VISIBLE])
-        multiply(self._shares, self._hidden, self._moments[HIDDEN])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.kernels.compiler import aligned_zeros, padded
-from boltzkit.kernels.simd import LANES
+from boltzkit.kernels.packing import LINE
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Spec:
 
     @property
     def width(self) -> int:
-        """Rows are padded, so that each starts on a cache line."""
-        return padded(self.shape[-1], LANES)
+        """Rows are padded, so that kernels can take them in whole vectors."""
+        return padded(self.shape[-1], LINE)
 
     @property
     def size(self) -> int:
@@ -56,11 +56,13 @@ class Parameters:
     def zeros(self, *shape: int) -> Tensor:
         return torch.from_numpy(aligned_zeros(shape, np.float32)).to(self.device, self.dtype)
 
+    def padded_view(self, flat: Tensor, name: str) -> Tensor:
+        spec, start = self.specs[name], self.offsets[name]
+        return flat[..., start : start + spec.size].unflatten(-1, (*spec.shape[:-1], spec.width))
+
     def view(self, flat: Tensor, name: str) -> Tensor:
         """The part of a buffer, laid out like `values` along its last axis, that `name` takes."""
-        spec, start = self.specs[name], self.offsets[name]
-        rows = flat[..., start : start + spec.size].unflatten(-1, (*spec.shape[:-1], spec.width))
-        return rows[..., : spec.shape[-1]]
+        return self.padded_view(flat, name)[..., : self.specs[name].shape[-1]]
 
     def __getitem__(self, name: str) -> Tensor:
         return self._views[name]

@@ -1,5 +1,6 @@
 """Rows of data, left where they are and turned into float32 a block at a time."""
 
+import itertools
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,8 @@ from scipy import sparse
 from boltzkit.storage.order import Indices, shuffled_epochs
 
 Block = NDArray[np.float32]
+# A matrix, and which of its rows the batch is.
+Batch = tuple[Block, Indices]
 _BLOCK_CELLS = 2**20
 
 
@@ -67,13 +70,21 @@ class Rows:
             rows = slice(start, min(start + size, len(self)))
             yield rows, self.take(rows)
 
-    def batches(self, batch_size: int, key: int, start: int) -> Iterator[NDArray[Any]]:
+    def batches(self, batch_size: int, key: int, start: int) -> Iterator[Batch]:
+        matrix = self.matrix
+        is_ready = isinstance(matrix, np.ndarray) and not np.ma.isMaskedArray(matrix)
+        is_ready = is_ready and self.scale == 1 and matrix.dtype == np.float32
         # Fetching costs little for each row but much for each call, most of all when sparse.
         together = rows_per_block(batch_size * self.width, _BLOCK_CELLS // 8)
+        places = np.arange(together * batch_size).reshape(together, batch_size)
         for epoch in shuffled_epochs(len(self), batch_size, key, start, self.weights):
+            if is_ready and matrix.strides[1] == 4:
+                epoch = epoch if self.chosen is None else self.chosen[epoch]
+                yield from zip(itertools.repeat(np.asarray(matrix)), epoch)
+                continue
             for first in range(0, len(epoch), together):
-                block = self._raw(epoch[first : first + together].ravel())
-                yield from block.reshape(-1, batch_size, self.width)
+                rows = epoch[first : first + together]
+                yield from zip(itertools.repeat(self.take(rows.ravel())), places[: len(rows)])
 
     def fingerprint(self) -> str:
         """A digest of the values and weights."""

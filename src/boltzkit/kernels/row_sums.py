@@ -1,0 +1,77 @@
+"""Adding up the 16-bit rows that a set of bits picks out."""
+
+from typing import Any
+
+from numba import float32, int16
+
+from boltzkit.kernels.compiler import inline, subroutine
+from boltzkit.kernels.packing import LINE
+from boltzkit.kernels.simd import LANES, WIDE, convert, load, lowest_bit, prefetch, store, zeros
+
+WORD = 64
+# The most bits that one list of picks covers.
+CHUNK = 1024
+_CACHED = 2**21
+_TILE = 256 if WIDE > LANES else 128
+
+
+@inline
+def list_picks(picked: Any, signs: Any, word: int, first: int, last: int, picks: Any) -> int:
+    """List the set bits from `first` to `last` of `picked[word:]`, and return their number.
+
+    Row 0 of `picks` gets their places, and row 1 gets 1 where `signs` is set and -1 elsewhere.
+    """
+    n_picks = 0
+    for unit in range(first, last, WORD):
+        left, state = picked[word + unit // WORD], signs[word + unit // WORD]
+        while left != 0:
+            place = lowest_bit(left)
+            left &= left - 1
+            picks[0, n_picks], picks[1, n_picks] = unit + place, 2 * ((state >> place) & 1) - 1
+            n_picks += 1
+    return n_picks
+
+
+@inline
+def warm(numbers: Any) -> None:
+    """Fetch rows that other cores wrote. In order they come much faster than as they are picked."""
+    if numbers.shape[0] <= _CACHED:
+        for at in range(0, numbers.shape[0], LINE):
+            prefetch(numbers, at, 0)
+
+
+def _adder(lanes: int) -> Any:
+    @inline
+    def add(matrix: Any, column: int, picks: Any, n_picks: int, sums: Any, at: int) -> None:
+        numbers, start, width, step, depth = matrix
+        for first in range(0, n_picks, depth):
+            change = zeros(lanes, int16)
+            for n in range(first, min(first + depth, n_picks)):
+                change += load(numbers, start + column + picks[0, n] * width, lanes) * picks[1, n]
+            old = load(sums, at + column, lanes)
+            store(sums, at + column, old + convert(change, float32) * step)
+
+    return add
+
+
+_add_tile, _add_part, _add_line = _adder(_TILE), _adder(3 * LINE), _adder(LINE)
+
+
+@subroutine
+def add_rows(matrix: Any, picks: Any, n_picks: int, sums: Any, at: int) -> None:
+    """Add the picked rows, signed, to `sums[at:]`.
+
+    `matrix` is (numbers, start, width, step, depth): rows of `width` from `numbers[start]` on, in
+    units of `step`, of which no `depth` overflow 16 bits when added.
+    """
+    column, width = 0, matrix[2]
+    while column < width:
+        if column + _TILE <= width:
+            _add_tile(matrix, column, picks, n_picks, sums, at)
+            column += _TILE
+        elif column + 3 * LINE <= width:
+            _add_part(matrix, column, picks, n_picks, sums, at)
+            column += 3 * LINE
+        else:
+            _add_line(matrix, column, picks, n_picks, sums, at)
+            column += LINE
