@@ -93,11 +93,11 @@ class RBMTask(Task):
         return 2e-3 + self._sweep_cost * (n_rows + 2 * _CURVE_CHAINS * _CURVE_STEPS)
 
     def score(self, split: Split, key: int, budget: float) -> dict[str, float]:
-        if 1e-9 * enumeration.cost(self.machine) < max(budget, 1e-3):
+        if 1e-9 * enumeration.cost(self.machine) < max(budget, 3e-4):
             log_z = partition.exact(self.machine)
         else:
             n_steps = int(budget / (2 * self._sweep_cost * _CURVE_CHAINS))
-            n_steps = int(np.clip(n_steps, _CURVE_STEPS, 100 * _CURVE_STEPS))
+            n_steps = int(np.clip(n_steps, 2, 100 * _CURVE_STEPS))
             log_z = partition.annealed(
                 self.machine, self.base(split.train), key, n_steps, _CURVE_CHAINS
             )

@@ -22,6 +22,7 @@ from boltzkit.learning.loop import Position, Schedule, train
 from boltzkit.storage.model_file import Arrays
 
 CHECKPOINT_SECONDS = 30.0
+_CHORE_SECONDS = 0.1
 _TRIAL_SHARE, _JOIN_SHARE, _CURVE_SHARE = 0.1, 0.25, 0.05
 _MOST_TRIALS, _DECAY_FACTOR, _MOST_POINTS = 6, 3.0, 20
 _MAIN, _JOIN = "training", "adding held-out data"
@@ -171,7 +172,7 @@ class Fit:
         self.record.n_updates += 1
         if (now := clock()) < self._next_chore and position.progress < 1:
             return
-        self._next_chore = now + 0.1
+        self._next_chore = now + _CHORE_SECONDS
         if self._show:
             history = self.record.history
             note = f"held-out {history[-1]['log_likelihood']:.2f} nats" if history else ""

@@ -14,9 +14,10 @@ from boltzkit.inference.rounding import FIELD_ERROR, RoundedWeights
 from boltzkit.kernels.compiler import aligned_zeros, padded
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.row_sums import WORD
-from boltzkit.kernels.sweep import NEVER, sweep
+from boltzkit.kernels.sweep import GROUP, NEVER, sweep
 from boltzkit.machine import HIDDEN, Machine
 
+_CACHE_BYTES = 2**21
 _ONE_SWEEP = steady(1)
 
 
@@ -97,6 +98,18 @@ class CompiledChains(Chains):
     def sampled_machine(self) -> Machine:
         return self._weights.apply(self.machine)
 
+    def _memory_for(self, n_threads: int) -> tuple[Array, Integers]:
+        if n_threads not in self._memory:
+            width = self._layout.width
+            is_large = self._weights.packed.nbytes > _CACHE_BYTES * len(self._weights.steps)
+            group = max(1, min(GROUP, 2**20 // width)) if is_large else 1
+            # The margins keep threads clear of each other's cache lines.
+            self._memory[n_threads] = (
+                aligned_zeros((n_threads, group, width + 4 * WORD), np.float32),
+                aligned_zeros((n_threads, 2, group, padded(width // WORD, 64)), np.int64),
+            )
+        return self._memory[n_threads]
+
     def _sweep(
         self, key: int, route: Route, betas: Betas, mean_of: int | None, n_averaged: int,
         rows: tuple[Array, Array],
@@ -104,17 +117,11 @@ class CompiledChains(Chains):
         layout, weights, n_sweeps = self._layout, self._weights, len(betas) - 1
         log_weights = np.empty(len(rows[0]))
         n_threads, loop = crew(layout.work * len(log_weights) * (n_sweeps + 1))
-        if n_threads not in self._memory:
-            # Threads keep clear of each other's cache lines, and of the prefetcher's pairs.
-            self._memory[n_threads] = (
-                aligned_zeros((n_threads, layout.width + 4 * WORD), np.float32),
-                aligned_zeros((n_threads, 2, padded(layout.width // WORD, 64)), np.int64),
-            )
         span = (0, 0) if mean_of is None else layout.starts[mean_of : mean_of + 2]
         sweep(
             n_threads, loop, key, self.streams, *route, weights.packed, weights.steps,
             weights.depths, self._bias, self._base, betas, n_sweeps - n_averaged, *span, *rows,
-            log_weights, *self._memory[n_threads],
+            log_weights, *self._memory_for(n_threads),
         )  # fmt: skip
         return log_weights
 

@@ -65,7 +65,7 @@ def _name_columns(path: Path, frame: pd.DataFrame, header: list[str] | None) -> 
         # A separator at the end of every line is not a column.
         return frame.iloc[:, :-1] if frame.iloc[:, -1].isna().all() else frame
     kept = [n for n, name in enumerate(header) if name or frame[n].notna().any()]
-    names = [header[n] or f"column {n + 1}" for n in kept]
+    names = [_restore(header[n]) or f"column {n + 1}" for n in kept]
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise ValueError(f"{path} has {count} columns named {name!r}. Give each its own name.")
@@ -96,6 +96,11 @@ def read_table(path: Path) -> pd.DataFrame:
     if frame.empty:
         raise ValueError(f"{path} has no rows of data.")
     return _name_columns(path, frame, layout.header)
+
+
+def _restore(cell: str) -> str:
+    """Undo `_inert`, so that a model reads the tables that it wrote."""
+    return cell[1:] if cell and _inert(cell[1:]) == cell else cell
 
 
 def _inert(cell: Any) -> Any:

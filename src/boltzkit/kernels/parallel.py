@@ -22,7 +22,7 @@ from numba.extending import intrinsic
 from boltzkit.kernels.compiler import kernel
 
 # Arithmetic operations below which waking a second thread costs more than it saves.
-_WORTH_SHARING = 400_000
+_WORTH_SHARING = 1_000_000
 _SHARE_ARGUMENTS = (types.int64, types.int64, types.int64)
 _LOOP_ARGUMENTS = (types.int64, types.int64, types.int64)
 

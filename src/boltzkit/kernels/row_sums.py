@@ -54,24 +54,28 @@ def _adder(lanes: int) -> Any:
     return add
 
 
-_add_tile, _add_part, _add_line = _adder(_TILE), _adder(3 * LINE), _adder(LINE)
+# LLVM makes slow code of a vector whose length is not a power of two.
+_add_tile, _add_four, _add_two, _add_line = map(_adder, (_TILE, 4 * LINE, 2 * LINE, LINE))
 
 
 @subroutine
-def add_rows(matrix: Any, picks: Any, n_picks: int, sums: Any, at: int) -> None:
-    """Add the picked rows, signed, to `sums[at:]`.
+def add_rows(matrix: Any, columns: Any, picks: Any, n_picks: int, sums: Any, at: int) -> None:
+    """Add a range of `columns` of the picked rows, signed, to `sums[at:]`.
 
     `matrix` is (numbers, start, width, step, depth): rows of `width` from `numbers[start]` on, in
     units of `step`, of which no `depth` overflow 16 bits when added.
     """
-    column, width = 0, matrix[2]
-    while column < width:
-        if column + _TILE <= width:
+    column, stop = columns
+    while column < stop:
+        if column + _TILE <= stop:
             _add_tile(matrix, column, picks, n_picks, sums, at)
             column += _TILE
-        elif column + 3 * LINE <= width:
-            _add_part(matrix, column, picks, n_picks, sums, at)
-            column += 3 * LINE
+        elif column + 4 * LINE <= stop:
+            _add_four(matrix, column, picks, n_picks, sums, at)
+            column += 4 * LINE
+        elif column + 2 * LINE <= stop:
+            _add_two(matrix, column, picks, n_picks, sums, at)
+            column += 2 * LINE
         else:
             _add_line(matrix, column, picks, n_picks, sums, at)
             column += LINE

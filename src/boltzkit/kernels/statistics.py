@@ -72,7 +72,12 @@ def _sum_rows(first: int, last: int, thread: int, matrix: Any, columns: Any, out
                 group = top // GROUP + 2 * word
                 words[word] = (columns[group, unit] & 0xFFFFFFFF) | (columns[group + 1, unit] << 32)
             add_rows(
-                matrix, picks, list_picks(words, words, -top // WORD, top, bottom, picks), row, 0
+                matrix,
+                (int64(0), matrix[2]),
+                picks,
+                list_picks(words, words, -top // WORD, top, bottom, picks),
+                row,
+                0,
             )
 
 

@@ -21,6 +21,7 @@ from boltzkit.kernels.compiler import (
     Shorts,
     Table,
     kernel,
+    inline,
     subroutine,
 )
 from boltzkit.kernels.functions import decay, softplus
@@ -44,20 +45,29 @@ NEVER = -1e30
 # The columns of the tables of blocks and of links.
 START, SIZE, FIRST_LINK, LAST_LINK = range(4)
 TARGET, PLANE, OFFSET, WIDTH = range(4)
+# Where the weights outgrow the cache, up to this many chains take each piece of them in turn.
+GROUP = 32
+_FLIP_ROWS, _SHARED_COLUMNS = 2 * GROUP, 256
 
 
 @subroutine
 def _pass_on(graph: Any, block: int, bits: Any, flipped: Any, inputs: Any) -> None:
-    """Add the effect of a block's flips to the inputs of its neighbours."""
+    """Add the effect of a block's flips to the inputs of its neighbours, for a group of chains."""
     blocks, links, weights, steps, depths = graph
-    start, size = blocks[block, START], blocks[block, SIZE]
-    flips = scratch(2, CHUNK, int32)
+    start, size, n_chains = blocks[block, START], blocks[block, SIZE], inputs.shape[0]
+    flips, counts = scratch(_FLIP_ROWS, CHUNK, int32), scratch(1, GROUP, int32)[0]
     for first in range(0, size, CHUNK):
-        n_flips = list_picks(flipped, bits, start // WORD, first, min(first + CHUNK, size), flips)
+        last = min(first + CHUNK, size)
+        for c in range(n_chains):
+            counts[c] = list_picks(flipped[c], bits[c], start // WORD, first, last, flips[2 * c :])
         for link in range(blocks[block, FIRST_LINK], blocks[block, LAST_LINK]):
-            plane = links[link, PLANE]
-            matrix = weights, links[link, OFFSET], links[link, WIDTH], steps[plane], depths[plane]
-            add_rows(matrix, flips, n_flips, inputs, links[link, TARGET])
+            plane, width, target = links[link, PLANE], links[link, WIDTH], links[link, TARGET]
+            matrix = weights, links[link, OFFSET], width, steps[plane], depths[plane]
+            stride = width if n_chains == 1 else _SHARED_COLUMNS
+            for left in range(0, width, stride):
+                columns = left, min(left + stride, width)
+                for c in range(n_chains):
+                    add_rows(matrix, columns, flips[2 * c :], counts[c], inputs[c], target)
 
 
 @subroutine
@@ -108,22 +118,28 @@ def _log_ratio(blocks: Any, n_summed: int, old: float, new: float, chain: Any) -
 
 
 @subroutine
-def _enter(graph: Any, n_first: int, state: Any, chain: Any) -> None:
+def _enter(blocks: Any, n_first: int, state: Any, chain: Any) -> None:
     """Read a state. The first colour is redrawn before it is used, so it counts as off."""
-    blocks = graph[0]
     _, _, inputs, bits, _, generator = chain
     for unit in range(0, state.shape[0], WORD):
         store(inputs, unit, zeros(WORD, float32))
         bits[unit // WORD] = 0
+    a, b, c, d = resume(generator)
     for block in range(n_first, blocks.shape[0]):
         start = blocks[block, START]
-        a, b, c, d = resume(generator)
         for unit in range(start, start + blocks[block, SIZE], LANES):
             u, a, b, c, d = uniform(a, b, c, d)
             off = to_bits(u > load(state, unit, LANES))
             bits[unit // WORD] |= (off ^ (2**LANES - 1)) << (unit % WORD)
-        suspend(generator, a, b, c, d)
-        _pass_on(graph, block, bits, bits, inputs)
+    suspend(generator, a, b, c, d)
+
+
+@inline
+def _chain(biases: Any, work: Any, top: int, c: int) -> Any:
+    """All that belongs to chain `top + c`, which is number `c` of its group."""
+    bias, base, chains_per_row = biases
+    row = (top + c) // chains_per_row if bias.shape[0] > 1 else 0
+    return bias[row], base[row], work[0][c], work[1][c], work[2][c], work[3][c]
 
 
 @subroutine
@@ -132,38 +148,41 @@ def _run_chains(
     biases: Any, betas: Any, averaging: Any, states: Any, means: Any, log_weights: Any,
     memory: Any,
 ) -> None:  # fmt: skip
-    blocks, (n_first, n_last, n_free), (mean_from, first_mean, last_mean) = (
-        graph[0],
-        order,
-        averaging,
-    )
-    inputs, bits, flipped = memory[0][thread], memory[1][thread, 0], memory[1][thread, 1]
-    generator = scratch(1, STATE_WORDS, int32)[0]
-    n_sweeps, chains_per_row = betas.shape[0] - 1, states.shape[0] // biases[0].shape[0]
+    blocks, n_sweeps = graph[0], betas.shape[0] - 1
+    (n_first, n_last, n_free), (mean_from, first_mean, last_mean) = order, averaging
+    bits, flipped, group = memory[1][thread, 0], memory[1][thread, 1], memory[0].shape[1]
+    generators = scratch(GROUP, STATE_WORDS, int32)
     if n_free < blocks.shape[0] and last - first < states.shape[0]:
         warm(graph[2])  # Only training holds blocks, and it has just rewritten the weights.
-    for number in range(first, last):
-        row, state = number // chains_per_row, states[number]
-        chain = biases[0][row], biases[1][row], inputs, bits, flipped, generator
-        seed(generator, key, streams[number])
-        _enter(graph, n_first, state, chain)
-        log_weight = 0.0
+    for top in range(first, last, group):
+        n_chains = min(group, last - top)
+        inputs = memory[0][thread][:n_chains]
+        work = inputs, bits, flipped, generators
+        for c in range(n_chains):
+            seed(generators[c], key, streams[top + c])
+            _enter(blocks, n_first, states[top + c], _chain(biases, work, top, c))
+            log_weights[top + c] = 0
+        for block in range(n_first, blocks.shape[0]):
+            _pass_on(graph, block, bits, bits, inputs)
         for step in range(n_sweeps):
             old, beta = betas[step], betas[step + 1]
-            if beta != old:
-                log_weight += _log_ratio(blocks, n_first, old, beta, chain)
-            share = 1 / (step - mean_from + 1) if step >= mean_from else 0.0
             for block in range(n_free):
                 start, size = blocks[block, START], blocks[block, SIZE]
-                is_averaged = first_mean <= start < last_mean
-                _draw(start, size, beta, chain, means[number], share if is_averaged else 0.0)
+                is_averaged = step >= mean_from and first_mean <= start < last_mean
+                share = 1 / (step - mean_from + 1) if is_averaged else 0.0
+                for c in range(n_chains):
+                    chain = _chain(biases, work, top, c)
+                    if block == 0 and beta != old:
+                        log_weights[top + c] += _log_ratio(blocks, n_first, old, beta, chain)
+                    _draw(start, size, beta, chain, means[top + c], share)
                 if step < n_sweeps - 1 or block < n_free - n_last:
                     _pass_on(graph, block, bits, flipped, inputs)
-        log_weights[number] = log_weight
-        for block in range(n_free):
-            start = blocks[block, START]
-            for unit in range(start, start + blocks[block, SIZE], LANES):
-                store(state, unit, where(from_bits(bits[unit // WORD] >> (unit % WORD)), 1, 0))
+        for c in range(n_chains):
+            for block in range(n_free):
+                start = blocks[block, START]
+                for unit in range(start, start + blocks[block, SIZE], LANES):
+                    is_on = from_bits(bits[c, unit // WORD] >> (unit % WORD))
+                    store(states, (top + c, unit), where(is_on, 1, 0))
 
 
 @kernel
@@ -189,8 +208,8 @@ def sweep(
     states: Rows,
     means: Rows,
     log_weights: Doubles,
-    inputs: Rows,
-    bits: Annotated[NDArray[np.int64], types.int64[:, :, ::1]],
+    inputs: Annotated[NDArray[np.float32], types.float32[:, :, ::1]],
+    bits: Annotated[NDArray[np.int64], types.int64[:, :, :, ::1]],
 ) -> None:
     """Take each row of `states` through one sweep at each of `betas[1:]`.
 
@@ -199,11 +218,11 @@ def sweep(
     The rows of `bias` and `base` are shared evenly among the chains, in order. A chain's noise
     depends on `key` and on its entry in `streams`. From sweep `mean_from` on, the conditional
     means of the units from `first_mean` to `last_mean` are averaged into `means`. `inputs`
-    (thread, unit) and `bits` (thread, 2, word) are working memory.
+    (thread, chain of a group, unit) and `bits` (thread, 2, chain, word) are working memory.
     """
     arguments = (
         key, streams, (blocks, links, weights, steps, depths), (n_first, n_last, n_free),
-        (bias, base), betas, (mean_from, first_mean, last_mean), states, means, log_weights,
+        (bias, base, len(states) // len(bias)), betas, (mean_from, first_mean, last_mean), states, means, log_weights,
         (inputs, bits),
     )  # fmt: skip
     spread(n_threads, loop, states.shape[0], _run_chains, arguments)

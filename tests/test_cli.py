@@ -1,0 +1,91 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import boltzkit as bk
+from boltzkit.cli import main
+from tests.oracle import digits
+
+TRAIN, TEST, _ = digits()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savez("digits.npz", train=TRAIN.reshape(-1, 8, 8), test=TEST.reshape(-1, 8, 8))
+
+    def call(line, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert ended.value.code == status, printed.err
+        return printed
+
+    return call
+
+
+def test_the_commands_agree_with_python(run, tmp_path):
+    run("fit digits.npz:train --hidden 8 --epochs 20 -o m.safetensors")
+    model = bk.RBM(8, n_iter=20, random_state=0).fit(TRAIN)
+    result = json.loads(run("score m.safetensors digits.npz:test --json").out)
+    assert (result["log_likelihood"], result["stderr"], result["n"]) == (
+        model.score(TEST),
+        0,
+        len(TEST),
+    )
+    run("transform m.safetensors digits.npz:test -o features.npy")
+    np.testing.assert_array_equal(np.load("features.npy"), model.transform(TEST))
+    run("sample m.safetensors -n 9 --seed 4 -o samples.csv")
+    np.testing.assert_array_equal(bk.io.read("samples.csv"), model.sample(9, random_state=4))
+    assert json.loads(run("info m.safetensors --json").out)["shape"] == [8, 8]
+    for line in ("sample m.safetensors", "plot m.safetensors", "plot m.safetensors --kind curve"):
+        run(f"{line} -o picture.png")
+        with Image.open("picture.png") as picture:
+            assert np.asarray(picture).std() > 5
+    assert not list(tmp_path.glob("*checkpoint"))
+
+
+def test_ids_pass_through_and_labels_stay_text(run):
+    table = pd.DataFrame(TRAIN[:, 20:23], columns=["$x", "$\\nosuch$", "=A1"])
+    table.insert(0, "id", [f"case {k}" for k in range(len(table))])
+    table.to_csv("table.csv", sep=";", decimal=",")
+    assert "'id'" in run("fit table.csv --hidden 2 --epochs 2 -o m.safetensors").err
+    run("transform m.safetensors table.csv -o features.csv")
+    assert list(pd.read_csv("features.csv")["id"]) == list(table["id"])
+    run("plot m.safetensors -o filters.png")
+    run("sample m.safetensors -o samples.csv")
+    assert np.isfinite(
+        json.loads(run("score m.safetensors samples.csv --json").out)["log_likelihood"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit digits.npz:train -o digits.npz", "also an input"),
+        ("fit digits.npz:train -o nowhere/m.safetensors", "does not exist"),
+        ("fit digits.npz -o m.safetensors", "from train, test"),
+        ("fit missing.csv -o m.safetensors", "no data file"),
+        ("fit digits.npz:train --hidden many -o m.safetensors", "--hidden"),
+        ("fit digits.npz:train --learning-rate 100 -o m.safetensors", "diverge"),
+        ("score digits.npz digits.npz:test", "not a boltzkit model"),
+        ("fitt", "fitt"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(run, line, message):
+    (error,) = run(line, 2).err.splitlines()
+    assert message in error
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "boltzkit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numba", "numpy", "sklearn", "pandas", "matplotlib"}

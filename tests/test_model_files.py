@@ -1,0 +1,130 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+
+import boltzkit as bk
+from boltzkit.fitting import run
+from boltzkit.learning.adam import Adam
+from boltzkit.storage import model_file
+from tests.oracle import all_states, digits
+
+FIXTURES = Path(__file__).parent / "fixtures"
+TRAIN, TEST, _ = digits()
+
+
+def test_a_saved_model_comes_back_whole(tmp_path):
+    frame = pd.DataFrame(TRAIN).add_prefix("é")
+    model = bk.RBM(30, n_iter=5, random_state=np.random.default_rng(0)).fit(frame)
+    model.save(tmp_path / "model")
+    loaded = bk.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.components_, model.components_)
+    assert loaded.score(frame) == model.score(frame)
+    assert loaded.history_ == model.history_
+    assert list(loaded.feature_names_in_) == list(frame.columns)
+    assert loaded.get_params() == model.get_params() | {"random_state": None}
+
+
+def test_format_1_still_opens():
+    model = bk.load(FIXTURES / "rbm-format-1.safetensors")
+    expected = json.loads((FIXTURES / "rbm-format-1.json").read_text())
+    np.testing.assert_allclose(model.components_, expected["components"], 1e-6)
+    np.testing.assert_allclose(model.score_samples(all_states(4)), expected["log_p"], atol=1e-5)
+    assert list(model.sample(1).columns) == ["a", "b", "c", "d"]
+    assert model.history_
+
+
+def test_the_device_stays_out_of_the_file(tmp_path, digits_model):
+    model = bk.RBM.from_weights(np.ones((2, 3)), np.ones(3), np.ones(2), device="cuda:3")
+    model.save(tmp_path / "model")
+    assert bk.load(tmp_path / "model").device == "auto"
+
+
+def test_damaged_files_are_refused_or_load_unchanged(tmp_path, digits_model):
+    path, generator = tmp_path / "model", np.random.default_rng(0)
+    digits_model.save(path)
+    whole, n_refused = path.read_bytes(), 0
+    for attempt in range(300):
+        place = generator.integers(len(whole) if attempt % 3 else 12)
+        altered = whole[:place] + bytes([whole[place] ^ 1 << attempt % 8]) + whole[place + 1 :]
+        path.write_bytes(altered if attempt % 2 else whole[:place])
+        try:
+            loaded = bk.load(path)
+        except model_file.ModelFileError:
+            n_refused += 1
+        else:
+            assert loaded.score(TEST) == digits_model.score(TEST)
+    assert n_refused > 290
+
+
+def test_foreign_newer_and_inconsistent_files_are_refused(tmp_path, digits_model, monkeypatch):
+    path = tmp_path / "model"
+    safetensors.numpy.save_file({"x": np.ones(3)}, path)
+    with pytest.raises(ValueError, match="not a boltzkit model"):
+        bk.load(path)
+    digits_model.save(path)
+    description, arrays = model_file.read(path)
+    description["coding"]["shape"] = [10**12]
+    model_file.write(path, description, arrays)
+    with pytest.raises(ValueError, match="shape"):
+        bk.load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(model_file, "FORMAT_VERSION", 99)
+        digits_model.save(path)
+    with pytest.raises(ValueError, match=r"format 99.*upgrade"):
+        bk.load(path)
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path, digits_model, monkeypatch):
+    def full(_):
+        raise OSError("No space left on device")
+
+    (tmp_path / "model").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        digits_model.save(tmp_path / "model")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def interrupt_at(n_steps, monkeypatch):
+    step, counter = Adam.step, iter(range(10**9))
+
+    def counted(self, rate):
+        if next(counter) == n_steps:
+            signal.raise_signal(signal.SIGINT)
+        step(self, rate)
+
+    monkeypatch.setattr(Adam, "step", counted)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2, 0.6, 0.95])
+def test_ctrl_c_then_resume_gives_the_unbroken_fit(share, tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "_CHORE_SECONDS", 0)
+    unbroken = bk.RBM(6, random_state=0).fit(TRAIN[:60])
+    model = bk.RBM(6, random_state=0, checkpoint=tmp_path / "checkpoint")
+    with monkeypatch.context() as patch:
+        interrupt_at(int(share * unbroken.n_updates_), patch)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(TRAIN[:60])
+    assert bk.load(model.checkpoint).score(TEST) == model.score(TEST)
+    assert model.n_updates_ < unbroken.n_updates_
+    for _ in range(2):
+        model.fit(TRAIN[:60], resume=True)
+        np.testing.assert_array_equal(model.components_, unbroken.components_)
+        assert (model.n_updates_, len(model.history_)) == (
+            unbroken.n_updates_,
+            len(unbroken.history_),
+        )
+
+
+def test_resume_refuses_other_data_and_other_options(tmp_path):
+    model = bk.RBM(4, n_iter=2, checkpoint=tmp_path / "checkpoint").fit(TRAIN)
+    with pytest.raises(ValueError, match="other data"):
+        model.fit(TRAIN[::-1], resume=True)
+    with pytest.raises(ValueError, match="n_iter=3: that fit had n_iter=2"):
+        model.set_params(n_iter=3).fit(TRAIN, resume=True)

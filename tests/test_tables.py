@@ -1,0 +1,80 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from boltzkit import io
+
+VALUES = [[0.5, 1, 0], [0.25, 0, 1], [1, np.nan, 0.125], [0, 1, 1]]
+BODY = "0.5,1,0\n0.25,0,1\n1,,0.125\n0,1,1\n"
+CLEAN = "a,b,c\n" + BODY
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+def read(text, tmp_path):
+    (tmp_path / "table.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return io.read(tmp_path / "table.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN, SEMICOLONS, SEMICOLONS.replace(".", ","), CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "), CLEAN.replace("\n", "\r\n"), CLEAN.replace("\n", "\r"),
+        "\ufeff" + CLEAN, CLEAN.replace("\n", "\n\n"), CLEAN.replace("\n", "\n,,\n"),
+        CLEAN.replace("\n", ",\n"), CLEAN.rstrip(), "My results\n\n" + CLEAN,
+        "My results,,\n,,\n" + CLEAN, "Results, March\n" + SEMICOLONS, "Date:,2020\n" + CLEAN,
+        "sep=;\n" + SEMICOLONS, "# " + CLEAN, CLEAN.replace(",,", ",NA,"),
+        CLEAN.replace("0.5", '"0,5"').replace("0.25", '"0,25"'),
+    ],
+)  # fmt: skip
+def test_variants_read_as_the_clean_file(text, tmp_path):
+    frame = read(text, tmp_path)
+    assert list(frame.columns) == ["a", "b", "c"]
+    np.testing.assert_array_equal(frame.to_numpy(float), VALUES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BODY,
+        "\ufeff" + BODY,
+        "A title\n" + BODY,
+        "0,1,2\n" + BODY,
+        BODY.replace(",,", ",nan,").replace(",", " "),
+    ],
+)
+def test_a_table_with_no_names_keeps_every_row(text, tmp_path):
+    np.testing.assert_array_equal(read(text, tmp_path).to_numpy(float), VALUES)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"), ("a,b\n", "no rows"), ("a,a\n1,0\n", "2 columns named 'a'"),
+        (CLEAN + "1,1,1,1\n", "line 6"), (CLEAN + "Total,1,1\n", "line 6 has 'Total'"),
+        ("a;b\n1,250;0\n", "decimals or thousands"), ("x\n0,5\n0,25\n", "decimal commas"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+)  # fmt: skip
+def test_unclear_tables_are_refused_with_the_cause(text, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(text, tmp_path)
+
+
+def test_codes_keep_their_zeros(tmp_path):
+    assert list(read("id,a\n007,1\n010,0\n", tmp_path)["id"]) == ["007", "010"]
+
+
+def test_formulas_stay_text(tmp_path):
+    io.write(tmp_path / "out.csv", pd.DataFrame({"=A1": ["=SUM(A1)", "-1"], "b": [-1, 2]}))
+    assert (tmp_path / "out.csv").read_text() == "'=A1,b\n'=SUM(A1),-1\n-1,2\n"
+
+
+def test_numpy_files(tmp_path):
+    np.savez(tmp_path / "two.npz", x=np.eye(2), y=np.ones(2))
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    np.testing.assert_array_equal(io.read(f"{tmp_path}/two.npz:x"), np.eye(2))
+    with pytest.raises(ValueError, match="from x, y"):
+        io.read(tmp_path / "two.npz")
+    with pytest.raises(ValueError, match="plain numbers"):
+        io.read(tmp_path / "objects.npy")
