@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from boltzkit.estimators.rbm import RBM
     from boltzkit.estimators.saving import load
+    from boltzkit.estimators.temporal import CRBM, RNNRBM, RTRBM, TRBM
+    from boltzkit.estimators.wrbm import WRBM
 
 __version__ = "0.1.0"
-__all__ = ["RBM", "load"]
+__all__ = ["CRBM", "RBM", "RNNRBM", "RTRBM", "TRBM", "WRBM", "load"]
 
 # Imported on first use, so that `import boltzkit` and `boltzkit --help` do not wait for PyTorch.
-MODELS = {"RBM": "boltzkit.estimators.rbm"}
+MODELS = {
+    "RBM": "boltzkit.estimators.rbm",
+    "TRBM": "boltzkit.estimators.temporal",
+    "CRBM": "boltzkit.estimators.temporal",
+    "RTRBM": "boltzkit.estimators.temporal",
+    "RNNRBM": "boltzkit.estimators.temporal",
+    "WRBM": "boltzkit.estimators.wrbm",
+}
 _HOMES = MODELS | {"load": "boltzkit.estimators.saving"}
-_MODULES = ("io", "plotting")
+_MODULES = ("augment", "datasets", "io", "plotting")
 
 
 def __getattr__(name: str) -> Any:

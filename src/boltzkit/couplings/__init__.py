@@ -2,5 +2,6 @@
 
 from boltzkit.couplings.base import Coupling
 from boltzkit.couplings.dense import Dense
+from boltzkit.couplings.window import Window
 
-__all__ = ["Coupling", "Dense"]
+__all__ = ["Coupling", "Dense", "Window"]

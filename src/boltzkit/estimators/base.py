@@ -4,7 +4,7 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -48,21 +48,57 @@ class Job:
         return " ".join(part.fingerprint() for part in parts if part is not None)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class Estimator(BaseEstimator, ABC):
-    n_components: int
-    n_iter: Any
-    max_time: float | None
-    learning_rate: Any
-    batch_size: Any
-    n_chains: Any
-    n_gibbs_steps: Any
-    weight_decay: Any
-    validation_fraction: Any
-    checkpoint: PathLike | None
-    random_state: Any
-    device: Any
-    n_jobs: int | None
-    verbose: Any
+    """The base of every model. As a dataclass, its `__init__` only stores the arguments.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of hidden units.
+    visible, hidden : {"auto", "bernoulli"}
+        The unit types. With `visible="auto"`, a uint8 array is scaled by its range.
+    n_iter : int or "auto"
+        Epochs. A given number is run in full, unless `max_time` ends first.
+    max_time : float or None
+        Seconds for all of `fit`, compilation aside. The learning rate schedule stretches to fit.
+    learning_rate : float or "auto"
+        Adam's peak rate.
+    batch_size, n_chains, n_gibbs_steps : int or "auto"
+        The rows or sequences, the persistent chains and the sweeps of one update.
+    weight_decay : float or "auto"
+        The L2 penalty on the mean log-likelihood.
+    validation_fraction : float or "auto"
+        The share of the data held out for the curve and for choosing; 0 holds none.
+    augment : callable or None
+        Changes training data, as `boltzkit.augment` describes. It is not saved with the model.
+    checkpoint : path or None
+        Where `fit` saves its state every 30 seconds, for `fit(..., resume=True)`.
+    random_state : int, NumPy generator or None
+    device : str or torch.device
+    n_jobs : int or None
+        Threads. None follows PyTorch's count, which is every core unless it was limited.
+    verbose : bool or "auto"
+        "auto" shows a progress bar on a terminal.
+    """
+
+    n_components: int = field(default=256, kw_only=False)
+    visible: str = "auto"
+    hidden: str = "auto"
+    n_iter: Any = "auto"
+    max_time: float | None = None
+    learning_rate: Any = "auto"
+    batch_size: Any = "auto"
+    n_chains: Any = "auto"
+    n_gibbs_steps: Any = "auto"
+    weight_decay: Any = "auto"
+    validation_fraction: Any = "auto"
+    augment: Callable[..., Any] | None = None
+    checkpoint: PathLike | None = None
+    random_state: Any = None
+    device: Any = "auto"
+    n_jobs: int | None = None
+    verbose: Any = "auto"
 
     @abstractmethod
     def _check_own_arguments(self) -> None: ...
@@ -83,6 +119,10 @@ class Estimator(BaseEstimator, ABC):
         arguments.check_real("weight_decay", self.weight_decay, "[0, inf)", "auto")
         arguments.check_real("validation_fraction", self.validation_fraction, "[0, 1)", "auto")
         arguments.check_learning_rate(self.learning_rate)
+        arguments.check_choice("visible", self.visible, ("auto", "bernoulli"))
+        arguments.check_choice("hidden", self.hidden, ("auto", "bernoulli"))
+        if not (self.augment is None or callable(self.augment)):
+            raise ValueError(f"augment must be callable or None, not {self.augment!r}.")
         self._check_own_arguments()
 
     def __sklearn_is_fitted__(self) -> bool:

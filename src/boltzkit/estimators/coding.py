@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from boltzkit.estimators.containers import (
     identifier_columns,
     make_frame,
 )
-from boltzkit.storage.rows import Rows, rows_per_block
+from boltzkit.storage.rows import Augment, Rows, rows_per_block
 
 
 def as_matrix(data: Any, name: str = "X") -> tuple[Any, tuple[int, ...]]:
@@ -53,6 +54,11 @@ class Coding:
     scale: float = 1.0
     columns: tuple[str, ...] | None = None
     frame_kind: str | None = None
+    is_grey: bool = False
+    n_rows: int = 1
+    input_names: tuple[str, ...] | None = None
+    input_means: tuple[float, ...] = ()
+    input_scales: tuple[float, ...] = ()
 
     @classmethod
     def learn(cls, data: Any, may_scale: bool, is_chunk: bool = False) -> tuple[Self, Rows]:
@@ -69,12 +75,42 @@ class Coding:
             # One chunk cannot show the whole range.
             scale = 255 if top > (1 if is_chunk else 127) else max(top, 1)
         coding = cls(shape, float(scale), _names(frame), frame_kind(data))
-        return coding, coding.check(matrix)
+        rows = coding.check(matrix)
+        return replace(coding, is_grey=not rows.is_binary, n_rows=len(rows)), rows
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        columns = saved["columns"] and tuple(saved["columns"])
-        return cls(tuple(saved["shape"]), float(saved["scale"]), columns, saved["frame_kind"])
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()})
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.input_means)
+
+    def with_inputs(self, inputs: NDArray[np.float64], names: list[str] | None) -> Self:
+        """Known inputs are standardised, so that their units do not matter."""
+        means, scales = (
+            inputs.mean(axis=0),
+            np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), 1),
+        )
+        return replace(
+            self,
+            input_names=None if names is None else tuple(names),
+            input_means=tuple(means.tolist()),
+            input_scales=tuple(scales.tolist()),
+        )
+
+    def code_inputs(
+        self, inputs: NDArray[np.float64], names: list[str] | None
+    ) -> NDArray[np.float32]:
+        if inputs.shape[1] != self.n_inputs:
+            raise ValueError(
+                f"The model takes {self.n_inputs} known input(s), not {inputs.shape[1]}."
+            )
+        if names is not None and self.input_names is not None:
+            if missing := set(self.input_names) - set(names):
+                raise ValueError(f"The known inputs lack the column {missing.pop()!r}.")
+            inputs = inputs[:, [names.index(name) for name in self.input_names]]
+        return np.array((inputs - self.input_means) / self.input_scales, np.float32, order="C")
 
     @property
     def width(self) -> int:
@@ -148,6 +184,21 @@ class Coding:
             f"{value:g}. {advice if self.scale == 1 else 'That was the range of the training data.'}"
         )
 
+    def around(self, augment: Callable[..., Any]) -> Augment:
+        """The user's `augment`, which works in their units and shapes, as one on coded rows."""
+
+        def coded(rows: NDArray[np.float32], generator: np.random.Generator) -> NDArray[np.float32]:
+            given = self.decode(rows).reshape(len(rows), *self.shape)
+            changed = np.array(augment(given, generator), np.float32, order="C")
+            if changed.shape != given.shape:
+                raise ValueError(f"augment turned the shape {given.shape} into {changed.shape}.")
+            changed = changed.reshape(rows.shape) / np.float32(self.scale)
+            if (changed < 0).any() or (changed > 1).any():
+                raise ValueError(f"augment gave values outside [0, {self.scale:g}].")
+            return changed
+
+        return coded
+
     def decode(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """Visible values in the user's units."""
         return np.multiply(values, self.scale, dtype=np.float32, order="C")
@@ -167,7 +218,7 @@ class Coding:
             return values
         return make_frame(self.frame_kind, values, self.columns or range(self.width))
 
-    def fill(self, data: Any, rows: Rows, filled: NDArray[np.float32]) -> Any:
+    def fill(self, data: Any, filled: NDArray[np.float32]) -> Any:
         """`data` with its gaps taken from `filled`, and every other value exactly as it was."""
         own = (
             as_array(data)
@@ -178,10 +229,16 @@ class Coding:
         own = np.ma.filled(own.astype(np.result_type(own.dtype, np.float32)), np.nan)
         result = np.where(np.isnan(own), self.arrange(self.decode(filled), data), own)
         if frame is None:
-            return (
-                result if self.frame_kind is None else self.present(result.reshape(len(rows), -1))
-            )
+            return result if self.frame_kind is None else self.present(result.reshape(filled.shape))
         return make_frame(frame_kind(data) or "pandas", result, frame.columns, frame.index)
+
+    def like(self, values: NDArray[Any], data: Any) -> Any:
+        """Decoded rows as the same kind of thing as the input `data`."""
+        if (frame := as_frame(data)) is None:
+            return self.arrange(values, data) if len(values) else values
+        return make_frame(
+            frame_kind(data) or "pandas", self.arrange(values, data), frame.columns, frame.index
+        )
 
     def mask(self, clamp: Any, like: Any, n_rows: int) -> NDArray[np.bool_]:
         """A mask over the input `like`, or over one of its rows, in the model's column order."""

@@ -1,6 +1,7 @@
 """The restricted Boltzmann machine, as a scikit-learn estimator."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +23,6 @@ from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Effort, Estimate
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, rbm_machine
-from boltzkit.storage.atomic import PathLike
 from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
 
@@ -31,37 +31,16 @@ Doubles = NDArray[np.float64]
 _BASES = "visible_base", "hidden_base"
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """A restricted Boltzmann machine for 0/1 data, or for grey levels in [0, 1].
 
     Parameters
     ----------
-    n_components : int, default=256
-        The number of hidden units.
-    visible, hidden : {"auto", "bernoulli"}
-        The unit types. With `visible="auto"`, a uint8 array is scaled by its range.
     solver : {"auto", "pcd", "cd"}
         Persistent contrastive divergence, which "auto" chooses, or CD-k.
-    n_iter : int or "auto"
-        Epochs. A given number is run in full, unless `max_time` ends first.
-    max_time : float or None
-        Seconds for all of `fit`, compilation aside. The learning rate schedule stretches to fit.
-    learning_rate : float or "auto"
-        Adam's peak rate.
-    batch_size, n_chains, n_gibbs_steps : int or "auto"
-        The rows, the persistent chains and the sweeps of one update.
-    weight_decay : float or "auto"
-        The L2 penalty on the mean log-likelihood. On scarce data, "auto" searches for it.
-    validation_fraction : float or "auto"
-        The share of rows held out for the curve and the search; 0 holds none.
-    checkpoint : path or None
-        Where `fit` saves its state every 30 seconds, for `fit(..., resume=True)`.
-    random_state : int, NumPy generator or None
-    device : str or torch.device, default="auto"
-    n_jobs : int or None
-        Threads. None follows PyTorch's count, which is every core unless it was limited.
-    verbose : bool or "auto"
-        "auto" shows a progress bar on a terminal.
+
+    The other parameters are those of every model: see `Estimator`.
 
     Attributes
     ----------
@@ -75,44 +54,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     visible_ : str
     """
 
-    def __init__(
-        self,
-        n_components: int = 256,
-        *,
-        visible: str = "auto",
-        hidden: str = "auto",
-        solver: str = "auto",
-        n_iter: int | str = "auto",
-        max_time: float | None = None,
-        learning_rate: float | str = "auto",
-        batch_size: int | str = "auto",
-        n_chains: int | str = "auto",
-        n_gibbs_steps: int | str = "auto",
-        weight_decay: float | str = "auto",
-        validation_fraction: float | str = "auto",
-        checkpoint: PathLike | None = None,
-        random_state: Any = None,
-        device: str | torch.device = "auto",
-        n_jobs: int | None = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.n_components = n_components
-        self.visible = visible
-        self.hidden = hidden
-        self.solver = solver
-        self.n_iter = n_iter
-        self.max_time = max_time
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.n_chains = n_chains
-        self.n_gibbs_steps = n_gibbs_steps
-        self.weight_decay = weight_decay
-        self.validation_fraction = validation_fraction
-        self.checkpoint = checkpoint
-        self.random_state = random_state
-        self.device = device
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    solver: str = "auto"
 
     @classmethod
     def from_weights(
@@ -140,8 +82,6 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return len(self.components_)
 
     def _check_own_arguments(self) -> None:
-        arguments.check_choice("visible", self.visible, ("auto", "bernoulli"))
-        arguments.check_choice("hidden", self.hidden, ("auto", "bernoulli"))
         arguments.check_choice("solver", self.solver, ("auto", "pcd", "cd"))
 
     def _arrays(self) -> Arrays:
@@ -171,6 +111,11 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if self._bases:
             return [self._tensor(self._bases[name])[None] for name in _BASES]
         return annealing.fit_base(machine, self._key, 200, partition.N_CHAINS)
+
+    def _augmented(self, rows: Rows, coding: Coding) -> Rows:
+        if self.augment is None:
+            return rows
+        return replace(rows, augment=coding.around(self.augment), is_binary=False, has_gaps=True)
 
     def _rows(self, X: Any) -> Rows:
         return self._coding.rows(X, type(self).__name__)
@@ -212,7 +157,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             split = rbm_fit.split_rows(self, rows, valid, codes, key)
             batch_size = rbm_fit.batch_size_for(self, len(split.train))
             task = rbm_fit.make_task(self, rows.width, self.n_components, batch_size)
-            settings = rbm_fit.fit_settings(self, task, split)
+            split = replace(split, train=self._augmented(split.train, coding))
+            settings = rbm_fit.fit_settings(self, task, split, rows)
             return Job(coding, task, split, settings, lambda: _learned(task, split.train))
 
         return self._fit(resume, prepare)
@@ -230,6 +176,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             online = getattr(self, "_online", None) or self._start_online(coding, rows, is_new)
             n_seen = len(rows) + online.n_updates * min(len(rows), rbm_fit.batch_size_for(self))
             settings = rbm_fit.online_settings(self, rows.width, self._n_features_out, n_seen)
+            rows = self._augmented(rows, coding)
             online.learn(rows, settings, (rows.is_binary, rows.has_gaps))
             view = online.task.parameters.view
             self.components_ = _array(view(online.average, WEIGHTS)).T
@@ -257,14 +204,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """E[h | v] for each row, given the values that are present."""
         with self._working():
             machine, rows = self._machine(), self._rows(X)
-
-            def features(visible: Tensor) -> Tensor:
-                means = machine.mean(HIDDEN, [visible, None])
-                if rows.has_gaps:
-                    conditional.redo_gappy_rows(means, machine, visible, HIDDEN, self._key)
-                return means
-
-            return self._map(rows, features)  # type: ignore[no-any-return]
+            return self._map(rows, lambda v: conditional.features(machine, v, self._key))  # type: ignore[no-any-return]
 
     def inverse_transform(self, H: Any) -> Floats:
         """E[v | h] for each row of hidden values."""
@@ -284,11 +224,11 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             machine, rows = self._machine(), self._rows(X)
 
             def fill(visible: Tensor) -> Tensor:
-                filled, key = visible.clone(), self._fresh_key() if draw else self._key
-                conditional.redo_gappy_rows(filled, machine, visible, VISIBLE, key, draw)
-                return filled
+                return conditional.fill(
+                    machine, visible, self._fresh_key() if draw else self._key, draw
+                )
 
-            return self._coding.fill(X, rows, self._map(rows, fill))
+            return self._coding.fill(X, self._map(rows, fill))
 
     def energy(self, V: Any, H: Any) -> Doubles:
         """-log p(v, h) - log Z for each pair of rows."""

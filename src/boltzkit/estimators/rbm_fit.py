@@ -12,7 +12,7 @@ import numpy as np
 from boltzkit.estimators import arguments, splitting
 from boltzkit.estimators.base import given
 from boltzkit.fitting.rbm_task import RBMTask
-from boltzkit.fitting.task import Settings, Split
+from boltzkit.fitting.task import JOINED, PLAIN, Encore, Settings, Split
 from boltzkit.storage.rows import Rows
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def split_rows(model: "RBM", rows: Rows, valid: Rows | None, groups: Any, key: i
     if not held.any():
         return Split(rows)
     train, held_out = rows.subset(np.flatnonzero(~held)), rows.subset(np.flatnonzero(held))
-    return Split(train, held_out, rows if is_scarce(model, len(rows)) else None)
+    return Split(train, held_out)
 
 
 def make_task(model: "RBM", n_visible: int, n_hidden: int, batch_size: int) -> RBMTask:
@@ -78,8 +78,15 @@ def _sweeps(model: "RBM", automatic: tuple[int, int]) -> tuple[int, int]:
     return automatic if model.n_gibbs_steps == "auto" else (model.n_gibbs_steps,) * 2
 
 
-def fit_settings(model: "RBM", task: RBMTask, split: Split) -> Settings:
-    rows = split.everything or split.train
+def fit_settings(model: "RBM", task: RBMTask, split: Split, rows: Rows) -> Settings:
+    """`rows` are all of the user's, and `split.train` may have been cut down or augmented."""
+    encores = []
+    if model.augment is not None:
+        encores.append(Encore(PLAIN, replace(split.train, augment=None), 0.1, 0.25, True))
+    if len(split.train) < len(rows) and is_scarce(model, len(rows)):
+        encores.append(Encore(JOINED, rows, 0.25, 0.5, False))
+    else:
+        rows = split.train
     batch_size, sweeps = batch_size_for(model, len(split.train)), _sweeps(model, _SWEEPS)
     epoch, cost = len(rows) / batch_size, task.update_cost(batch_size, sum(sweeps) / 2)
     # Once a wide model has seen each row a few hundred times, it has nothing left to learn.
@@ -97,7 +104,7 @@ def fit_settings(model: "RBM", task: RBMTask, split: Split) -> Settings:
     rate = _rate(rows.width, model.n_components) * min(1, batch_size / _BATCH_SIZE) ** 0.5
     return Settings(
         n_updates, seconds, batch_size, given(model.learning_rate, rate), _FALL,
-        given(model.weight_decay, decay), sweeps, searches,
+        given(model.weight_decay, decay), sweeps, searches, encores=tuple(encores),
     )  # fmt: skip
 
 

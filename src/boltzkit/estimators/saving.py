@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,17 @@ def _plain(value: Any) -> Any:
     """An argument as JSON. One that is code or has a state, such as a generator, becomes None."""
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, tuple | list):
+    if isinstance(value, Fraction):
+        return {"fraction": [value.numerator, value.denominator]}
+    if isinstance(value, tuple | list | set):
         return [_plain(item) for item in value]
     return value if isinstance(value, str | int | float) else None
+
+
+def _rich(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Fraction(*value["fraction"])
+    return tuple(value) if isinstance(value, list) else value
 
 
 def saved_arguments(model: Any) -> dict[str, Any]:
@@ -44,7 +53,7 @@ def summary(model: Any) -> dict[str, Any]:
     return {
         "model": _kind(model),
         "n_features": model.n_features_in_,
-        "n_components": len(model.components_),
+        "n_components": len(model.intercept_hidden_),
         "visible": model.visible_,
         "shape": model._coding.shape,
         "columns": model._coding.columns,
@@ -75,12 +84,12 @@ def load(path: PathLike) -> Any:
             raise ValueError(f"it holds a {description['model']}, which needs a newer boltzkit")
         given = description["arguments"].items()
         model = getattr(boltzkit, description["model"])(
-            **{name: tuple(value) if isinstance(value, list) else value for name, value in given}
+            **{name: _rich(value) for name, value in given}
         )
         model._restore(
             description, {k: v for k, v in arrays.items() if not k.startswith(_FIT_PREFIX)}
         )
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         raise ModelFileError(
             f"{path} is not a model that this boltzkit can read: {error}"
         ) from error

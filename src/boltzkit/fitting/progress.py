@@ -8,10 +8,14 @@ from collections.abc import Callable, Iterator
 Show = Callable[[str, float, str], None]
 
 
+def is_wanted(verbose: bool | int | str) -> bool:
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    return bool(is_terminal if verbose == "auto" else verbose)
+
+
 @contextlib.contextmanager
 def progress_bar(verbose: bool | int | str) -> Iterator[Show | None]:
-    is_terminal = sys.stderr is not None and sys.stderr.isatty()
-    if not (is_terminal if verbose == "auto" else verbose):
+    if not is_wanted(verbose):
         yield None
         return
     from rich import progress

@@ -1,7 +1,8 @@
 """A fit, as stages of the training loop that can be stopped and taken up again.
 
 Short trials choose the weight decay, where that is asked for. The main stage then trains from
-the start and draws the held-out curve. Where data is scarce, a last stage adds the held-out part.
+the start and draws the held-out curve. Encores go on from there with other data: without
+augmentation or, where data is scarce, with the held-out part.
 """
 
 import math
@@ -23,9 +24,9 @@ from boltzkit.storage.model_file import Arrays
 
 CHECKPOINT_SECONDS = 30.0
 _CHORE_SECONDS = 0.1
-_TRIAL_SHARE, _JOIN_SHARE, _CURVE_SHARE = 0.1, 0.25, 0.05
+_TRIAL_SHARE, _CURVE_SHARE = 0.1, 0.05
 _MOST_TRIALS, _DECAY_FACTOR, _MOST_POINTS = 6, 3.0, 20
-_MAIN, _JOIN = "training", "adding held-out data"
+_MAIN, _TRIAL = "training", "trying weight decay"
 
 
 @dataclass
@@ -39,6 +40,8 @@ class Record:
     history: list[dict[str, float]] = field(default_factory=list)
     n_updates: int = 0
     n_steps: int = 0
+    n_before: int = 0
+    best: float | None = None
     seconds: float = 0.0
 
 
@@ -53,10 +56,13 @@ class Fit:
         self.record, self.weight_decay = Record(), settings.weight_decay
         self._started, self._save, self._show = started, save, show
         self._restored: Arrays = {}
+        self._best = task.parameters.values.clone() if settings.keep_best else torch.zeros(0)
         self._next_chore = self._last_save = clock()
 
     def _tensors(self) -> dict[str, Tensor]:
         values = {"values": self.task.parameters.values}
+        if self.settings.keep_best:
+            values["best"] = self._best
         return values | self._optimiser.tensors() | self._rule.tensors()
 
     def snapshot(self) -> tuple[dict[str, Any], Arrays]:
@@ -71,14 +77,18 @@ class Fit:
         with deferred_interrupt() as self._interrupt:
             if self.settings.search_decay:
                 self.weight_decay = self._search_decay()
-            n_updates, joins = self.settings.n_updates, self.split.everything is not None
-            n_joined = n_updates * _JOIN_SHARE // 1 if math.isfinite(n_updates) else 0
-            joins = joins and (n_joined > 0 or math.isinf(n_updates))
-            main = self._schedule(self.weight_decay, 1 - _JOIN_SHARE * joins)
-            self._stage(_MAIN, replace(main, n_updates=n_updates - n_joined * joins))
-            if joins:
-                last = replace(self._schedule(self.weight_decay, 1), rate=self.settings.rate / 2)
-                self._stage(_JOIN, replace(last, n_updates=n_joined or math.inf))
+            total, encores = self.settings.n_updates, self.settings.encores
+            lengths = [total if math.isinf(total) else int(total * e.share) for e in encores]
+            left = 1 - sum(encore.share for encore in encores)
+            main = self._schedule(self.weight_decay, left)
+            main.n_updates = total if math.isinf(total) else total - sum(lengths)
+            self._stage(_MAIN, main, self.split.train)
+            for encore, length in zip(encores, lengths, strict=True):
+                schedule = self._schedule(self.weight_decay, encore.share / (1 - left))
+                schedule.n_updates, schedule.rate = length, schedule.rate * encore.rate
+                if length:
+                    self._stage(encore.name, schedule, encore.data, encore.keeps_held_out)
+                left += encore.share
             if self._save:
                 self._save(self)
 
@@ -100,7 +110,7 @@ class Fit:
             decay = self.settings.weight_decay * _DECAY_FACTOR**rung
             trial = self._schedule(decay, _TRIAL_SHARE)
             trial = replace(trial, rate=2 * trial.rate, n_sweeps=(trial.n_sweeps[0],) * 2)
-            scores[rung] = self._stage(f"trying weight decay {decay:.2g}", trial)
+            scores[rung] = self._stage(f"{_TRIAL} {decay:.2g}", trial, self.split.train)
             best = max(scores, key=lambda tried: scores[tried])
             if not (untried := [near for near in (best + 1, best - 1) if near not in scores]):
                 below, top, above = scores[best - 1], scores[best], scores[best + 1]
@@ -109,13 +119,14 @@ class Fit:
             rung = untried[0]
         return float(self.settings.weight_decay * _DECAY_FACTOR**best)
 
-    def _enter(self, name: str, schedule: Schedule, data: Any) -> Schedule:
+    def _enter(self, name: str, schedule: Schedule, data: Any, is_encore: bool) -> Schedule:
         record, task = self.record, self.task
         if name != record.stage:
-            if name != _JOIN:
+            if not is_encore:
                 task.initialise(data, derive(self.key, "start"))
+            record.n_before = record.n_before + record.position.update if is_encore else 0
             record.stage, record.schedule, record.position = name, asdict(schedule), Position()
-        if name != _JOIN or self._restored:
+        if not is_encore or self._restored:
             self._rule, self._optimiser = task.learner(data, self.settings.batch_size, self.key)
         if self._restored:
             for key, tensor in self._tensors().items():
@@ -123,20 +134,16 @@ class Fit:
             self._optimiser.n_steps, self._restored = record.n_steps, {}
         return Schedule(**record.schedule)
 
-    def _stage(self, name: str, schedule: Schedule) -> float:
+    def _stage(self, name: str, schedule: Schedule, data: Any, is_watched: bool = True) -> float:
         """Run a stage, or what is left of it, and return its last held-out score."""
-        record = self.record
+        record, is_trial = self.record, name.startswith(_TRIAL)
         if name in record.finished and name != record.stage:
             return record.finished[name]
-        data = self.split.everything if name == _JOIN else self.split.train
-        schedule = self._enter(name, schedule, data)
-        key, position = (
-            derive(self.key, name if name in (_MAIN, _JOIN) else "trial"),
-            record.position,
-        )
+        schedule = self._enter(name, schedule, data, name != _MAIN and not is_trial)
+        key, position = derive(self.key, _TRIAL if is_trial else name), record.position
         batches = data.batches(self.settings.batch_size, key, position.update)
         callbacks = [self._chores]
-        if self.split.held_out is not None and name != _JOIN:
+        if self.split.held_out is not None and is_watched:
             callbacks.insert(0, self._curve(name, schedule))
         train(self._rule, self._optimiser, batches, schedule, key, position, callbacks)
         if not np.isfinite(float(self.task.parameters.values.sum())):
@@ -147,11 +154,14 @@ class Fit:
         return record.finished.setdefault(name, 0.0)
 
     def _curve(self, name: str, schedule: Schedule) -> Callable[[Position], None]:
-        record, task = self.record, self.task
-        cost = task.update_cost(self.settings.batch_size, sum(schedule.n_sweeps) / 2)
-        budget = _CURVE_SHARE * min(cost * schedule.n_updates, schedule.seconds)
-        affordable = int(budget / task.least_score_cost(self.split.held_out))
-        n_points = max(1, min(affordable, _MOST_POINTS)) if name == _MAIN else 1
+        record, task, settings = self.record, self.task, self.settings
+        cost = task.update_cost(settings.batch_size, sum(settings.n_sweeps) / 2)
+        budget = _CURVE_SHARE * min(cost * settings.n_updates, settings.seconds)
+        n_points = max(
+            1, min(int(budget / task.least_score_cost(self.split.held_out)), _MOST_POINTS)
+        )
+        budget, is_trial = budget / n_points, name.startswith(_TRIAL)
+        n_points = 1 if is_trial else n_points if name == _MAIN else -(-n_points // 4)
         n_drawn = int(record.position.progress * n_points)
 
         def draw(position: Position) -> None:
@@ -159,14 +169,30 @@ class Fit:
             if position.progress * n_points < n_drawn + 1:
                 return
             n_drawn = int(position.progress * n_points)
-            point = task.score(self.split, derive(self.key, "curve", n_drawn), budget / n_points)
-            if name == _MAIN:
-                when = {"update": position.update, "seconds": clock() - self._started}
+            point = task.score(self.split, derive(self.key, "curve", n_drawn), budget)
+            if not is_trial:
+                when = {
+                    "update": record.n_before + position.update,
+                    "seconds": clock() - self._started,
+                }
                 record.history.append(when | point)
+                if settings.keep_best:
+                    self._keep_best(
+                        point["log_likelihood"] + point["stderr"] * (position.progress == 1)
+                    )
             if position.progress == 1:
                 record.finished[name] = point["log_likelihood"]
 
         return draw
+
+    def _keep_best(self, score: float) -> None:
+        """End a stage on the best parameters so far, which stops a model that overfits."""
+        record, values = self.record, self.task.parameters.values
+        if record.best is None or score >= record.best:
+            record.best = score
+            self._best.copy_(values)
+        elif record.position.progress == 1:
+            values.copy_(self._best)
 
     def _chores(self, position: Position) -> None:
         self.record.n_updates += 1

@@ -1,31 +1,33 @@
 """What a model hands to a fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
 from boltzkit.models.parameters import Parameters
 
-
-class Source(Protocol):
-    """Training data. Its length counts the items that batches are made of."""
-
-    def __len__(self) -> int: ...
-
-    def batches(self, batch_size: int, key: int, start: int) -> Iterator[Any]:
-        """Endless batches, from batch number `start` on."""
+PLAIN, JOINED = "training without augmentation", "adding held-out data"
 
 
 @dataclass(frozen=True)
 class Split:
-    """`everything` is set where the held-out data joins the training at the end."""
+    """`train` has a length, and `batches(batch_size, key, start)` gives it without end."""
 
     train: Any
     held_out: Any = None
-    everything: Any = None
+
+
+@dataclass(frozen=True)
+class Encore:
+    """A stage after the main one, on other data, with a share of the fit and of its rate."""
+
+    name: str
+    data: Any
+    share: float
+    rate: float
+    keeps_held_out: bool
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Settings:
     weight_decay: float
     n_sweeps: tuple[int, int]
     search_decay: bool = False
+    keep_best: bool = False
+    encores: tuple[Encore, ...] = ()
 
 
 class Task(ABC):

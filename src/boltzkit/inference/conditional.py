@@ -1,6 +1,5 @@
 """Means and draws for each of a machine's rows: what is left to infer once some units are known."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from boltzkit.inference import annealing, enumeration
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import Streams, row_blocks
 from boltzkit.inference.keys import derive, streams_for
-from boltzkit.machine import Machine
+from boltzkit.machine import HIDDEN, VISIBLE, Machine
 
 
 def _settled(machine: Machine, key: int, streams: Streams, n_chains: int, n_steps: int) -> Chains:
@@ -19,6 +18,12 @@ def _settled(machine: Machine, key: int, streams: Streams, n_chains: int, n_step
     chains = annealing.start_at_base(machine, flat, n_chains, streams)
     chains.run(derive(key, "settle"), annealing.schedule(n_steps))
     return chains
+
+
+def average_chains(values: Tensor, n_chains: int) -> Tensor:
+    """The mean of each row's chains, added in an order that does not depend on the other rows."""
+    first, *others = values.unflatten(0, (-1, n_chains)).unbind(1)
+    return sum(others, first) / n_chains
 
 
 def _exact_means(machine: Machine, layer: int) -> Tensor:
@@ -42,9 +47,7 @@ def means(
     for rows in row_blocks(len(streams), n_chains * machine.n_units):
         chains = _settled(machine.take(rows), key, streams[rows], n_chains, n_sweeps // 2)
         chains.run(key, steady(n_sweeps), layer, n_sweeps)
-        by_chain = chains.means[layer].unflatten(0, (-1, n_chains)).unbind(1)
-        *_, total = itertools.accumulate(by_chain)
-        parts.append(total / n_chains)
+        parts.append(average_chains(chains.means[layer], n_chains))
     return torch.cat(parts)
 
 
@@ -58,15 +61,35 @@ def draws(machine: Machine, layer: int, key: int, streams: Streams, n_sweeps: in
     return torch.cat(parts)
 
 
-def redo_gappy_rows(
-    out: Tensor, machine: Machine, visible: Tensor, layer: int, key: int, draw: bool = False
-) -> None:
-    """For each row of `visible` with a NaN, write a layer's means or a draw of it to `out`."""
-    gappy = visible.sum(1).isnan().nonzero()[:, 0]
-    if len(gappy) == 0:
-        return
-    clamped, _ = machine.take(gappy).clamp(visible[gappy], ~visible[gappy].isnan())
+def _gappy_rows(machine: Machine, visible: Tensor) -> tuple[Tensor, Machine, Streams]:
+    rows = visible.sum(1).isnan().nonzero()[:, 0]
+    values = visible[rows]
+    return (
+        rows,
+        machine.take(rows).clamp(values, ~values.isnan())[0],
+        streams_for(values.cpu().numpy()),
+    )
+
+
+def features(machine: Machine, visible: Tensor, key: int) -> Tensor:
+    """The hidden means of each row, given those of its values that are not NaN."""
+    result = machine.mean(HIDDEN, [visible, None])
+    if visible.sum().isnan():
+        rows, clamped, streams = _gappy_rows(machine, visible)
+        result[rows] = means(clamped, HIDDEN, key, streams)
+    return result
+
+
+def fill(
+    machine: Machine, visible: Tensor, key: int, draw: bool = False, n_sweeps: int = 100
+) -> Tensor:
+    """`visible` with each NaN replaced by its conditional mean, or by a draw."""
+    if not visible.sum().isnan():
+        return visible
+    rows, clamped, streams = _gappy_rows(machine, visible)
+    guesses = torch.empty_like(visible)
     if draw:
-        out[gappy] = draws(clamped, layer, key, np.arange(len(gappy)))
+        guesses[rows] = draws(clamped, VISIBLE, key, np.arange(len(rows)) << 20)
     else:
-        out[gappy] = means(clamped, layer, key, streams_for(visible[gappy].cpu().numpy()))
+        guesses[rows] = means(clamped, VISIBLE, key, streams, n_sweeps=n_sweeps)
+    return torch.where(visible.isnan(), guesses, visible)

@@ -53,6 +53,7 @@ def annealed(
     n_steps: int | None = None,
     n_chains: int = N_CHAINS,
     starts: Tensor | None = None,
+    most_work: float = _MOST_WORK,
 ) -> Estimate:
     """AIS, or from `starts` reverse AIS. Without `n_steps`, run until the error is small."""
 
@@ -65,7 +66,7 @@ def annealed(
 
     if n_steps is not None:
         return run(n_steps)
-    most = int(np.clip(_MOST_WORK / (n_chains * machine.n_links), _FIRST_STEPS, _MOST_STEPS))
+    most = int(np.clip(most_work / (n_chains * machine.n_links), _FIRST_STEPS, _MOST_STEPS))
     n_steps = _FIRST_STEPS
     while (estimate := run(n_steps)).stderr > _TOLERANCE and n_steps < most:
         n_steps = min(most, int(n_steps * np.clip(2 * (estimate.stderr / _TOLERANCE) ** 2, 4, 64)))

@@ -65,3 +65,20 @@ def sample(
         run_in_pieces(chains, derive(own_key, "mix"), steady(n_steps // 4 + 1))
         parts.append(chains.states[VISIBLE][:n_wanted])
     return torch.cat(parts)
+
+
+def sample_unweighted(
+    machine: Machine, n_samples: int, key: int, n_steps: int, as_means: bool
+) -> Tensor:
+    """Anneal and mix, for machines so large that importance weights would be all noise.
+
+    With `as_means`, the result is the visible means in the last sweep.
+    """
+    parts, base = [], annealing.fit_base(machine, key, n_steps // 10 + 1, 4)
+    for rows in row_blocks(n_samples, machine.n_units):
+        own_key = derive(key, rows.start)
+        chains = annealing.start_at_base(machine, base, rows.stop - rows.start, None)
+        run_in_pieces(chains, own_key, annealing.schedule(n_steps))
+        chains.run(derive(own_key, "last"), steady(n_steps // 10 + 1), VISIBLE)
+        parts.append((chains.means if as_means else chains.states)[VISIBLE])
+    return torch.cat(parts)

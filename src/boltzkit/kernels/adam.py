@@ -10,7 +10,8 @@ from boltzkit.kernels.simd import LANES, load, square_root, store, total, zeros
 
 # The columns of the table of bands. A band is a few rows of one parameter. The two biases are
 # places in the flat buffer, or -1 if the band is not centred; SHIFTS is a place in working memory.
-PARAMETER, OFFSET, HEIGHT, WIDTH, ROW_BIAS, COLUMN_BIAS, SHIFTS = range(7)
+# MUTUAL is 0 for directed weights, which leave their rows' bias alone.
+PARAMETER, OFFSET, HEIGHT, WIDTH, ROW_BIAS, COLUMN_BIAS, SHIFTS, MUTUAL = range(8)
 EPSILON = 1e-8
 # Added to every gradient, because denormal moments are slow on some CPUs.
 FLOOR = 1e-15
@@ -49,7 +50,7 @@ def _step_bands(
         for j in range(0, width, LANES):
             store(shifts, out + j, zeros(LANES, float32))
         for i in range(height):
-            row_slope, row_centre = gradient[rows + i], centres[rows + i]
+            row_slope, row_centre = gradient[rows + i] * bands[band, MUTUAL], centres[rows + i]
             row_shift = zeros(LANES, float32)
             for j in range(0, width, LANES):
                 at, column_centre = start + i * width + j, load(centres, columns + j, LANES)
@@ -92,7 +93,7 @@ def adam_step(
             for j in range(0, width, LANES):
                 shifted = load(values, columns + j, LANES) - load(shifts, out + j, LANES)
                 store(values, columns + j, shifted)
-            for i in range(bands[band, HEIGHT]):
+            for i in range(bands[band, HEIGHT] * bands[band, MUTUAL]):
                 values[rows + i] -= shifts[out + width + i]
     for at in range(0, centres.shape[0], LANES):
         old = load(centres, at, LANES)

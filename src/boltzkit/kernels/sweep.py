@@ -20,8 +20,8 @@ from boltzkit.kernels.compiler import (
     Rows,
     Shorts,
     Table,
-    kernel,
     inline,
+    kernel,
     subroutine,
 )
 from boltzkit.kernels.functions import decay, softplus

@@ -53,7 +53,8 @@ class Adam:
                         rows, columns = (parameters.offsets[bias] for bias in spec.between)
                         rows += top
                     start = parameters.offsets[name] + (first + top) * spec.width
-                    bands.append((number, start, height, spec.width, rows, columns, n_shifts))
+                    place = number, start, height, spec.width
+                    bands.append((*place, rows, columns, n_shifts, not spec.directed))
                     n_shifts += padded(spec.width + height, LANES) if spec.between else 0
         buffers = parameters.values, parameters.gradient, self.first, self.second
         arrays = (buffer.numpy() for buffer in (*buffers, parameters.means, self.centres))
@@ -82,7 +83,8 @@ class Adam:
             if spec.between:
                 row_centre, column_centre = (parameters.view(self.centres, b) for b in spec.between)
                 row_slope, column_slope = (parameters.slope(bias) for bias in spec.between)
-                slope -= row_slope.T * column_centre + row_centre.T * column_slope
+                slope -= row_centre.T * column_slope
+                slope -= 0 if spec.directed else row_slope.T * column_centre
             first = parameters.view(self.first, name).lerp_(slope, 1 - self.keep_first)
             second = parameters.view(self.second, name).lerp_(slope**2, 1 - self.keep_second)
             changes[name] = rate * spec.rate * first / ((second * unbias).sqrt() + EPSILON)
@@ -91,6 +93,7 @@ class Adam:
             if between := parameters.specs[name].between:
                 row_centre, column_centre = (parameters.view(self.centres, b) for b in between)
                 summed = change.sum(0) if change.ndim == 3 else change
-                parameters[between[0]].sub_(column_centre @ summed.T)
+                if not parameters.specs[name].directed:
+                    parameters[between[0]].sub_(column_centre @ summed.T)
                 parameters[between[1]].sub_(row_centre @ summed)
         self.centres.lerp_(parameters.means, share)

@@ -47,21 +47,29 @@ class Contrast:
     """The rule for any two-layer model, on any device.
 
     Gradients with respect to the machine's tensors are written by hand, and autograd carries
-    them back to the parameters. With `persistent` chains, the machine has a single row.
+    them back to the parameters. With `persistent` chains, the machine has a single row. `carried`
+    is whatever else `unroll` keeps between updates. Gradients are means over the rows or, where
+    batches are ragged, sums over `n_rows`, so that a row counts the same in every batch.
     """
 
     def __init__(
-        self, parameters: Parameters, unroll: Unroll, persistent: Chains | None = None
+        self,
+        parameters: Parameters,
+        unroll: Unroll,
+        persistent: Chains | None = None,
+        carried: dict[str, Tensor] | None = None,
+        n_rows: int | None = None,
     ) -> None:
-        self.n_sweeps = 1
+        self.n_sweeps, self._n_rows = 1, n_rows
         self._parameters, self._unroll, self._persistent = parameters, unroll, persistent
         self._leaves = {
-            name: parameters[name].detach().requires_grad_() for name in parameters.specs
+            name: view.detach().requires_grad_() for name, view in parameters.named().items()
         }
+        states = enumerate(() if persistent is None else persistent.states)
+        self._carried = (carried or {}) | {f"chains{k}": state for k, state in states}
 
     def tensors(self) -> dict[str, Tensor]:
-        chains = self._persistent
-        return {} if chains is None else {f"chains{k}": s for k, s in enumerate(chains.states)}
+        return self._carried
 
     def _model_states(self, machine: Machine, data: list[Tensor], key: int) -> list[Tensor]:
         if (chains := self._persistent) is None:
@@ -82,7 +90,9 @@ class Contrast:
         data = [visible, machine.mean(HIDDEN, [visible, None])]
         model = self._model_states(machine, data, key)
         n_frames = machine.layers[VISIBLE].n_frames
-        of_data, of_model = (1 / (len(states[VISIBLE]) * n_frames) for states in (data, model))
+        of_data, of_model = (
+            1 / (self._n_rows or len(states[VISIBLE]) * n_frames) for states in (data, model)
+        )
         outputs, slopes = [], []
         for layer, positive, negative in zip(graph.layers, data, model, strict=True):
             if len(layer.bias) == 1:

@@ -14,12 +14,18 @@ from boltzkit.kernels.packing import LINE
 
 @dataclass(frozen=True)
 class Spec:
-    """One parameter. Weights `between` two biases are centred on those units' mean activities."""
+    """One parameter. Weights `between` two biases are centred on those units' mean activities.
+
+    `directed` weights only feed the second bias. A parameter starts as noise of the size `spread`,
+    and learns at `rate` times the model's rate.
+    """
 
     shape: tuple[int, ...]
     decays: bool = False
     between: tuple[str, str] | None = None
+    directed: bool = False
     rate: float = 1.0
+    spread: float = 0.0
 
     @property
     def width(self) -> int:
@@ -67,8 +73,8 @@ class Parameters:
     def __getitem__(self, name: str) -> Tensor:
         return self._views[name]
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._views
+    def named(self) -> dict[str, Tensor]:
+        return dict(self._views)
 
     def slope(self, name: str) -> Tensor:
         return self.view(self.gradient, name)

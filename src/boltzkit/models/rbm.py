@@ -39,7 +39,11 @@ def initialise(parameters: Parameters, mean: Tensor, n_rows: float, key: int) ->
     """Start near the independent model of `n_rows` with this `mean`, with small random weights."""
     weights, units = parameters[WEIGHTS], Bernoulli()
     generator = torch.Generator().manual_seed(key)
-    weights.copy_(_SPREAD * torch.randn(weights.shape, generator=generator, dtype=torch.float32))
+    parameters.values.zero_()
+    for name, spec in parameters.specs.items():
+        if spread := _SPREAD if name == WEIGHTS else spec.spread:
+            noise = torch.randn(spec.shape, generator=generator, dtype=torch.float32)
+            parameters[name].copy_(noise.mul_(spread))
     summed = weights.sum(0) if weights.ndim == 3 else weights
     mean, hidden_mean = units.smooth(mean.view(1, -1), n_rows), 1 / (1 + math.exp(-_HIDDEN_FIELD))
     parameters[VISIBLE_BIAS].copy_(units.field_for(mean) - hidden_mean * summed.sum(1))

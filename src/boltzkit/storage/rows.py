@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +16,7 @@ from boltzkit.storage.order import Indices, shuffled_epochs
 Block = NDArray[np.float32]
 # A matrix, and which of its rows the batch is.
 Batch = tuple[Block, Indices]
+Augment = Callable[[Block, np.random.Generator], Block]
 _BLOCK_CELLS = 2**20
 
 
@@ -27,7 +28,8 @@ def rows_per_block(width: int, cells: int = _BLOCK_CELLS) -> int:
 class Rows:
     """The `chosen` rows of an array, a masked array or a CSR matrix, divided by `scale`.
 
-    Missing values come out as NaN. `weights` has an entry for each chosen row.
+    Missing values come out as NaN. `weights` has an entry for each chosen row. `augment`
+    changes training batches only.
     """
 
     matrix: Any
@@ -36,6 +38,7 @@ class Rows:
     has_gaps: bool = False
     chosen: Indices | None = None
     weights: NDArray[np.float64] | None = None
+    augment: Augment | None = None
 
     def __len__(self) -> int:
         return int(self.matrix.shape[0]) if self.chosen is None else len(self.chosen)
@@ -71,6 +74,16 @@ class Rows:
             yield rows, self.take(rows)
 
     def batches(self, batch_size: int, key: int, start: int) -> Iterator[Batch]:
+        batches = self._plain_batches(batch_size, key, start)
+        if self.augment is None:
+            return batches
+        change, places = self.augment, np.arange(batch_size)
+        return (
+            (change(matrix[rows], np.random.default_rng([key, number, 1])), places)
+            for number, (matrix, rows) in enumerate(batches, start)
+        )
+
+    def _plain_batches(self, batch_size: int, key: int, start: int) -> Iterator[Batch]:
         matrix = self.matrix
         is_ready = isinstance(matrix, np.ndarray) and not np.ma.isMaskedArray(matrix)
         is_ready = is_ready and self.scale == 1 and matrix.dtype == np.float32

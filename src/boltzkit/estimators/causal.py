@@ -1,0 +1,240 @@
+"""The methods of every causal sequence model. None of them looks ahead."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boltzkit.estimators import arguments
+from boltzkit.estimators.base import given
+from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.sequence_base import SequenceEstimator
+from boltzkit.estimators.stream import Stream
+from boltzkit.evaluation import frames
+from boltzkit.evaluation.frames import Frames
+from boltzkit.fitting.sequence_tasks import CausalTask
+from boltzkit.inference import conditional
+from boltzkit.inference.annealing import Doubles
+from boltzkit.inference.gibbs import row_blocks
+from boltzkit.inference.keys import derive
+from boltzkit.inference.partition import Effort
+from boltzkit.models import prediction
+from boltzkit.models.causal import Causal, Filter
+from boltzkit.models.histories import History, Inputs
+from boltzkit.storage.lanes import Lanes
+from boltzkit.storage.rows import Block
+from boltzkit.storage.sequences import Sequences
+
+_SAMPLING_SWEEPS, _FUTURES = 50, 32
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class CausalEstimator(SequenceEstimator):
+    """Trained by CD-k, because every frame has a machine of its own."""
+
+    @abstractmethod
+    def _histories(self, coding: Coding) -> list[History]: ...
+
+    def _check_arguments(self) -> None:
+        if self.n_chains != "auto":
+            raise ValueError(
+                "A causal model starts one chain at each frame, so n_chains must be 'auto'."
+            )
+        super()._check_arguments()
+
+    def _structure(self, coding: Coding) -> Causal:
+        histories = [Inputs()] * (coding.n_inputs > 0) + self._histories(coding)
+        return Causal(coding.width, self.n_components, coding.n_inputs, tuple(histories))
+
+    def _prepare(self, coding: Coding, data: Sequences) -> tuple[CausalTask, Lanes]:
+        model, habits = self._structure(coding), self._habits(coding)
+        window, batch_size = (
+            given(self.window, habits.window),
+            given(self.batch_size, habits.batch_size),
+        )
+        specs = model.specs().values()
+        of_frame = sum(spec.size // spec.width + spec.width for spec in specs)
+        n_frames = min(batch_size * window, 2 * data.n_frames)
+        needed = 9 * sum(spec.size for spec in specs) + 4 * n_frames * of_frame
+        arguments.check_memory(needed, f"Fitting this {type(self).__name__}")
+        task = CausalTask(model, window, batch_size, arguments.choose_device(self.device))
+        return task, task.lanes(data)
+
+    def _filter(self) -> Filter:
+        return Filter(self._model, self._tensors())
+
+    def _each_frame(
+        self,
+        data: Sequences,
+        width: int,
+        function: Callable[[Frames], Any],
+        dtype: Any = np.float32,
+    ) -> Any:
+        result = np.empty((len(data.frames), width), dtype)
+        for part in frames.walk(self._filter(), data, self._key):
+            values = function(part)
+            result[part.places] = values.cpu().numpy() if isinstance(values, Tensor) else values
+        return result
+
+    def transform(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
+        """The hidden means of each frame, given it and the frames before it."""
+        with self._working():
+            form, data = self._read(X, lengths, inputs)
+
+            def features(part: Frames) -> Tensor:
+                return conditional.features(part.machine, part.visible, self._key)
+
+            return form.split(self._each_frame(data, self._model.n_hidden, features))
+
+    def predict_next(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
+        """The mean of each frame, given only the frames before it."""
+        with self._working():
+            form, data = self._read(X, lengths, inputs)
+            predict = prediction.Predictor(self._key)
+            means = self._each_frame(data, self._coding.width, lambda part: predict(part.machine))
+            return self._as_frames(form, means)
+
+    def residuals(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
+        """Each value minus its prediction, in standard deviations. A missing value gives NaN."""
+        with self._working():
+            form, data = self._read(X, lengths, inputs)
+            predict = prediction.Predictor(self._key)
+
+            def standardise(part: Frames) -> Tensor:
+                return prediction.residuals(part.visible, predict(part.machine))
+
+            return self._as_frames(
+                form, self._each_frame(data, self._coding.width, standardise), True
+            )
+
+    def impute(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
+        """`X` with each NaN set to its mean, given the past and the rest of its frame."""
+        with self._working():
+            form, data = self._read(X, lengths, inputs)
+            filled = self._each_frame(data, self._coding.width, lambda part: part.filled)
+            return form.split(self._coding.fill(form.joined, filled))
+
+    def _frame_scores(self, data: Sequences) -> Doubles:
+        def scores(part: Frames) -> Doubles:
+            both = frames.log_likelihoods(
+                part.machine, part.visible, part.times, self._key, Effort()
+            )
+            return np.column_stack(both)
+
+        return np.asarray(self._each_frame(data, 2, scores, np.float64).T)
+
+    def score_frames(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
+        """log p(frame | past) for each frame, in nats. Low means surprising."""
+        with self._working():
+            form, data = self._read(X, lengths, inputs)
+            return form.split(self._frame_scores(data)[0].copy())
+
+    def _totals(self, data: Sequences) -> tuple[Doubles, float, str]:
+        values, errors = self._frame_scores(data)
+        owners = np.repeat(np.arange(len(data.lengths)), data.lengths)
+        totals = np.bincount(owners, values, len(data.lengths)).astype(np.float64)
+        return totals, float(np.linalg.norm(errors)), "ais" if errors.any() else "exact"
+
+    def _denoised(self, data: Sequences) -> Block:
+        clean = np.empty((len(data.frames), self._coding.width), np.float32)
+        frames.denoise(self._filter(), data, clean)
+        return clean
+
+    def _future_inputs(self, inputs: Any, n_sequences: int, n_frames: int, name: str) -> Tensor:
+        known = self._inputs(self._coding, inputs, np.full(n_sequences, n_frames), name)
+        return self._tensor(known).view(n_sequences, n_frames, known.shape[1])
+
+    def sample(
+        self,
+        n_sequences: int = 1,
+        n_frames: int = 100,
+        *,
+        inputs: Any = None,
+        n_steps: int = _SAMPLING_SWEEPS,
+        history: str = "filtered",
+        random_state: Any = None,
+    ) -> Any:
+        """New sequences, with `n_steps` Gibbs sweeps for each frame.
+
+        The model that `score` measures carries "filtered" hidden means forward; the thesis
+        generates with a "sampled" history. A model fitted on grey levels gives grey levels.
+        """
+        arguments.check_count("n_steps", n_steps)
+        arguments.check_choice("history", history, ("filtered", "sampled"))
+        with self._working():
+            self._check_generation(n_sequences, n_frames)
+            model, known = (
+                self._filter(),
+                self._future_inputs(inputs, n_sequences, n_frames, "inputs"),
+            )
+            steps = prediction.generate(
+                model, model.start(n_sequences), known, self._fresh_key(random_state), n_steps,
+                is_grey=self._coding.is_grey, sampled_history=history == "sampled",
+            )  # fmt: skip
+            return self._as_sequences(torch.stack([frame for frame, _ in steps], 1))
+
+    def forecast(
+        self,
+        X: Any,
+        n_frames: int = 50,
+        n_samples: int | None = None,
+        *,
+        lengths: Any = None,
+        inputs: Any = None,
+        future_inputs: Any = None,
+        random_state: Any = None,
+    ) -> Any:
+        """The mean of the next `n_frames` after each sequence, over 32 sampled futures.
+
+        With `n_samples`, that many futures themselves, on a new first axis.
+        """
+        arguments.check_count("n_samples", n_samples, 1, None)
+        with self._working():
+            form, data = self._read(X, lengths, inputs)
+            n_sequences, n_futures = len(data.lengths), n_samples or _FUTURES
+            self._check_generation(n_sequences * (n_samples or 1), n_frames)
+            model, known = (
+                self._filter(),
+                self._future_inputs(future_inputs, n_sequences, n_frames, "future_inputs"),
+            )
+            is_fixed = n_samples is None and random_state is None
+            key = derive(self._key, "forecast") if is_fixed else self._fresh_key(random_state)
+            states, parts = frames.last_states(model, data, self._key), []
+            for rows in row_blocks(n_sequences, 8 * n_futures * self._coding.width):
+                which = torch.arange(rows.start, rows.stop).repeat_interleave(n_futures)
+                # A mean uses the same noise for every sequence, so it does not depend on the others.
+                streams = np.arange(rows.start * n_futures, rows.stop * n_futures)
+                steps = prediction.generate(
+                    model, [state[which] for state in states], known[which], key, _SAMPLING_SWEEPS,
+                    is_grey=self._coding.is_grey, streams=streams if n_samples else streams % n_futures,
+                )  # fmt: skip
+                kept = [
+                    f if n_samples else conditional.average_chains(m, n_futures) for f, m in steps
+                ]
+                parts.append(torch.stack(kept, 1).unflatten(0, (rows.stop - rows.start, -1)))
+            futures = torch.cat(parts).transpose(0, 1).flatten(1, 2).cpu().numpy()
+            results = [self._as_future(form, future, n_frames) for future in futures]
+        if n_samples is None:
+            return results[0]
+        return np.stack(results) if isinstance(results[0], np.ndarray) else results
+
+    def _as_future(self, form: Any, values: Block, n_frames: int) -> Any:
+        coding, lengths = self._coding, np.full(len(form.lengths), n_frames)
+        values = coding.decode(values)
+        if coding.frame_kind is None:
+            given_shape = form.joined.shape[1:]
+            shape = given_shape if math.prod(given_shape) == coding.width else coding.shape
+            return form.split(values.reshape(-1, *shape), lengths)
+        if form.kind == "joined":
+            return coding.present(values)
+        return [coding.present(part) for part in np.split(values, len(lengths))]
+
+    def stream(self, learn: bool = False) -> Stream:
+        """Take one sequence a frame at a time, in constant memory. `learn` keeps training on it."""
+        with self._working():
+            return Stream(self, learn)

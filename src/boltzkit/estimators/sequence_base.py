@@ -1,0 +1,285 @@
+"""What all sequence models share: reading sequences, fitting them, and keeping parameters."""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boltzkit.estimators import arguments, sequence_fit, splitting
+from boltzkit.estimators.base import Estimator, Job
+from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.sequence_fit import Habits
+from boltzkit.estimators.sequence_forms import Form, read_form, read_inputs
+from boltzkit.evaluation.likelihood import Likelihood, data_stderr
+from boltzkit.fitting.online import Online
+from boltzkit.fitting.progress import is_wanted
+from boltzkit.fitting.task import Split, Task
+from boltzkit.inference.annealing import Doubles
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS
+from boltzkit.storage.lanes import Lanes
+from boltzkit.storage.model_file import Arrays
+from boltzkit.storage.rows import Block, Rows
+from boltzkit.storage.sequences import Sequences
+
+
+def _sequences(form: Form, rows: Rows, inputs: Block) -> Sequences:
+    return Sequences(rows, inputs, np.cumsum(form.lengths) - form.lengths, form.lengths)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class SequenceEstimator(Estimator):
+    """Sequences are a list of (n_frames, ...) arrays, one (n_sequences, n_frames, ...) array, or
+    a matrix or data frame of frames, cut by `lengths=`. Results come back in the same form.
+
+    Parameters
+    ----------
+    window : int or "auto"
+        The frames of a sequence in one update. Gradients do not reach further back.
+
+    Attributes
+    ----------
+    parameters_ : dict of arrays
+        Every learned array; docs/model-files.md names them.
+    layout_ : str
+        How `fit` read its data.
+    """
+
+    n_components: int = field(default=200, kw_only=False)
+    window: Any = "auto"
+
+    @abstractmethod
+    def _structure(self, coding: Coding) -> Any:
+        """The model that the arguments describe, for data of this coding."""
+
+    @abstractmethod
+    def _habits(self, coding: Coding) -> Habits: ...
+
+    @abstractmethod
+    def _prepare(self, coding: Coding, data: Sequences) -> tuple[Task, Lanes]:
+        """A task with fresh parameters, and lanes over `data` that suit it."""
+
+    @abstractmethod
+    def _totals(self, data: Sequences) -> tuple[Doubles, float, str]:
+        """Each sequence's log-likelihood, the standard error of their sum, and the method."""
+
+    @abstractmethod
+    def _denoised(self, data: Sequences) -> Block: ...
+
+    def _check_arguments(self) -> None:
+        arguments.check_count("window", self.window, 1, "auto")
+        super()._check_arguments()
+
+    def _arrays(self) -> Arrays:
+        return self.parameters_
+
+    def _set_arrays(self, arrays: Arrays) -> None:
+        self._check_own_arguments()
+        model = self._structure(self._coding)
+        shapes = {name: spec.shape for name, spec in model.specs().items()}
+        arguments.check_arrays({name: arrays[name] for name in [*shapes, *arrays]}, shapes)
+        self._model, self.parameters_ = model, arrays
+
+    @property
+    def components_(self) -> NDArray[np.float32]:
+        """The weights between a hidden frame and its own visible frame, as (hidden, visible)."""
+        weights = self.parameters_[WEIGHTS]
+        return weights.reshape(-1, *weights.shape[-2:])[0].T
+
+    @property
+    def intercept_visible_(self) -> Any:
+        return self.parameters_[VISIBLE_BIAS][0]
+
+    @property
+    def intercept_hidden_(self) -> Any:
+        return self.parameters_[HIDDEN_BIAS][0]
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: self._tensor(array) for name, array in self.parameters_.items()}
+
+    def _learn_coding(
+        self, form: Form, inputs: Any, is_chunk: bool = False
+    ) -> tuple[Coding, Sequences]:
+        coding, rows = Coding.learn(form.joined, self.visible == "auto", is_chunk)
+        if inputs is not None:
+            coding = coding.with_inputs(*read_inputs(inputs, form.lengths))
+        self.layout_ = form.describe()
+        return coding, _sequences(form, rows, self._inputs(coding, inputs, form.lengths))
+
+    def _inputs(self, coding: Coding, inputs: Any, lengths: Any, name: str = "inputs") -> Block:
+        if (inputs is None) != (coding.n_inputs == 0):
+            raise ValueError(
+                f"This model was fitted with {coding.n_inputs} known input(s), so it "
+                + (f"needs {name}=." if inputs is None else f"takes no {name}.")
+            )
+        if inputs is None:
+            return np.zeros((lengths.sum(), 0), np.float32)
+        return coding.code_inputs(*read_inputs(inputs, lengths, name))
+
+    def _read(
+        self, X: Any, lengths: Any, inputs: Any, coding: Coding | None = None
+    ) -> tuple[Form, Sequences]:
+        coding, form = coding or self._coding, read_form(X, lengths)
+        if form.lengths.sum() == 0:
+            rows = Rows(np.zeros((0, coding.width), np.float32))
+        elif form.kind == "array" and np.shape(X)[1:] == coding.shape != form.joined.shape[1:]:
+            raise ValueError(f"X looks like one video of frames {coding.shape}. Pass it as [X].")
+        else:
+            rows = coding.rows(form.joined, type(self).__name__)
+        return form, _sequences(form, rows, self._inputs(coding, inputs, form.lengths))
+
+    def _as_frames(self, form: Form, values: Block, is_decoded: bool = False) -> Any:
+        """Visible values, in the user's units and in the form that went in."""
+        values = values if is_decoded else self._coding.decode(values)
+        return form.split(self._coding.like(values, form.joined))
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        lengths: Any = None,
+        inputs: Any = None,
+        X_valid: Any = None,
+        valid_lengths: Any = None,
+        valid_inputs: Any = None,
+        groups: Any = None,
+        resume: bool = False,
+    ) -> Self:
+        """Learn from sequences, or from an iterator that gives sets of them without end.
+
+        NaN marks a missing value. `inputs` are known values, a row for each frame, that shift the
+        biases of a causal model. Without `X_valid`, whole sequences (whole `groups`, if given)
+        are held out or, where there are few, the end of each.
+        """
+        is_endless = isinstance(X, Iterator)
+        if is_endless and (
+            resume or self.n_iter != "auto" or not (lengths is inputs is groups is None)
+        ):
+            raise ValueError("An iterator takes no n_iter, lengths, inputs, groups or resume.")
+
+        def prepare(key: int) -> Job:
+            form = read_form(next(X, []) if is_endless else X, lengths)
+            coding, data = self._learn_coding(form, inputs)
+            if is_wanted(self.verbose):
+                print(f"Read {self.layout_}", file=sys.stderr)
+            codes = (
+                None
+                if groups is None
+                else splitting.check_groups(groups, len(data.lengths))[data.lengths > 0]
+            )
+            data = data.select(data.lengths > 0)
+            if X_valid is None:
+                train, held_out = sequence_fit.split_sequences(
+                    data, self.validation_fraction, codes, key
+                )
+            else:
+                train, held_out = data, self._read(X_valid, valid_lengths, valid_inputs, coding)[1]
+                if held_out.n_frames == 0:
+                    raise ValueError("X_valid has no frames.")
+            task, whole = self._prepare(coding, data)
+            fresh = (self._read(more, None, None, coding)[1] for more in X) if is_endless else None
+            augment = self.augment and coding.around(self.augment)
+            split = Split(replace(whole, data=train, fresh=fresh, augment=augment), held_out)
+            settings = sequence_fit.fit_settings(self, self._habits(coding), task, split, whole)
+            return Job(coding, task, split, settings, lambda: _copies(task, task.parameters.values))
+
+        return self._fit(resume, prepare)
+
+    def partial_fit(
+        self, X: Any, y: Any = None, *, lengths: Any = None, inputs: Any = None
+    ) -> Self:
+        """Go on learning, with one pass over more sequences. Nothing is held out."""
+        self._check_arguments()
+        is_new = not self.__sklearn_is_fitted__()
+        with self._threads(repeatable=True), torch.no_grad():
+            if is_new:
+                coding, data = self._learn_coding(read_form(X, lengths), inputs, is_chunk=True)
+            else:
+                coding, data = self._coding, self._read(X, lengths, inputs)[1]
+            if data.n_frames:
+                self._learn_online(coding, data.select(data.lengths > 0), is_new)
+        return self
+
+    def _learn_online(self, coding: Coding, data: Sequences, is_new: bool) -> None:
+        if not is_new and self._structure(coding).specs() != self._model.specs():
+            raise ValueError("The arguments no longer describe the fitted model. Call fit instead.")
+        if not hasattr(self, "_online"):
+            task, lanes = self._prepare(coding, data)
+            if is_new:
+                key = arguments.key_from(self.random_state)
+                task.initialise(lanes, key)
+                self._adopt(coding, key, _copies(task, task.parameters.values))
+            for name, tensor in self._tensors().items():
+                task.parameters[name].copy_(tensor)
+            self._online = Online(task, self._key, self.n_updates_)
+        online, habits = self._online, self._habits(coding)
+        augment = self.augment and coding.around(self.augment)
+        lanes = replace(online.task.lanes(data), augment=augment, stagger=False)  # type: ignore[attr-defined]
+        n_seen = data.n_frames + online.n_updates * lanes.window * min(
+            lanes.n_runs, habits.batch_size
+        )
+        settings = sequence_fit.online_settings(self, habits, lanes, n_seen)
+        online.learn(lanes, settings, None)
+        self.parameters_ = _copies(online.task, online.average)
+        self.n_updates_, self.weight_decay_ = online.n_updates, settings.weight_decay
+
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
+        passed = {name: options[name] for name in ("lengths", "inputs") if name in options}
+        return self.fit(X, **options).transform(X, **passed)  # type: ignore[attr-defined]
+
+    def score_samples(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Doubles:
+        """The log-likelihood of each whole sequence, in nats."""
+        with self._working():
+            return self._totals(self._read(X, lengths, inputs)[1])[0]
+
+    def log_likelihood(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Likelihood:
+        """The log-likelihood a frame, with `.value`, `.stderr`, `.method` and `.data_stderr`."""
+        with self._working():
+            _, data = self._read(X, lengths, inputs)
+            if (n := data.n_frames) == 0:
+                raise ValueError("X has no frames to score.")
+            totals, stderr, method = self._totals(data)
+        spread = data_stderr(totals[data.lengths > 0], data.lengths[data.lengths > 0].astype(float))
+        return Likelihood(float(totals.sum() / n), stderr / n, method, n, spread)
+
+    def score(self, X: Any, y: Any = None, *, lengths: Any = None, inputs: Any = None) -> float:
+        """The mean log-likelihood of a frame, in nats. For grey levels it is a lower bound."""
+        return self.log_likelihood(X, lengths=lengths, inputs=inputs).value
+
+    def denoise(
+        self, X: Any, layer: int = 1, n_rounds: int = 1, *, lengths: Any = None, inputs: Any = None
+    ) -> Any:
+        """The likely clean frames. Each sequence's kind and amount of noise are inferred from it."""
+        arguments.check_count("n_rounds", n_rounds)
+        if layer not in (1, -1):
+            raise ValueError(f"This model has one hidden layer, so layer must be 1, not {layer!r}.")
+        with self._working():
+            form, data = self._read(X, lengths, inputs)
+            for _ in range(n_rounds):
+                clean = self._denoised(data)
+                data = replace(data, frames=Rows(clean))
+            return self._as_frames(form, clean)
+
+    def _as_sequences(self, frames: Tensor) -> Any:
+        """Generated frames of the shape (sequence, time, unit), in the user's units and shape."""
+        values = self._coding.decode(frames.cpu().numpy())
+        if self._coding.frame_kind is not None:
+            return [self._coding.present(sequence) for sequence in values]
+        return values.reshape(*values.shape[:2], *self._coding.shape)
+
+    def _check_generation(self, n_sequences: int, n_frames: int) -> None:
+        arguments.check_count("n_sequences", n_sequences)
+        arguments.check_count("n_frames", n_frames)
+        n_floats = 4 * n_sequences * n_frames * (self._coding.width + len(self.intercept_hidden_))
+        arguments.check_memory(n_floats, f"{n_sequences:,} sequences of {n_frames:,} frames")
+
+
+def _copies(task: Task, values: Tensor) -> Arrays:
+    parameters = task.parameters
+    return {name: parameters.view(values, name).cpu().numpy().copy() for name in parameters.specs}

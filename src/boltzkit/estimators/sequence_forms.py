@@ -1,0 +1,145 @@
+"""The forms that users hold sequences in, and results put back into them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boltzkit.estimators.containers import as_array, as_frame, frame_kind, make_frame
+from boltzkit.storage.order import Indices
+
+
+@dataclass(frozen=True)
+class Form:
+    """`kind` is "list", "array" (sequence, time, ...) or "joined" (time, ...).
+
+    `joined` is all the frames in one array or data frame, and `parts` the items of a list.
+    """
+
+    kind: str
+    lengths: Indices
+    joined: Any
+    parts: tuple[Any, ...] = ()
+
+    def describe(self) -> str:
+        shortest, longest = self.lengths.min(), self.lengths.max()
+        span = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
+        return f"{len(self.lengths):,} sequence(s) of {span} frames of the shape {self.joined.shape[1:]}"
+
+    def split(self, values: Any, lengths: Indices | None = None) -> Any:
+        """Rows, for all the sequences in order, in the form that went in."""
+        lengths = self.lengths if lengths is None else lengths
+        if self.kind == "joined":
+            return values
+        if self.kind == "array":
+            return values.reshape(len(lengths), lengths[0], *values.shape[1:])
+        pieces = [values[end - n : end] for end, n in zip(np.cumsum(lengths), lengths, strict=True)]
+        if as_frame(values) is None:
+            return pieces
+        like = (as_frame(part) for part in self.parts)
+        return [
+            make_frame(
+                frame_kind(part) or "pandas", piece[own.columns].to_numpy(), own.columns, own.index
+            )
+            for piece, part, own in zip(pieces, self.parts, like, strict=True)
+        ]
+
+
+def _check_lengths(lengths: Any, n_frames: int) -> Indices:
+    counts = np.asarray(lengths)
+    if counts.ndim != 1 or counts.dtype.kind not in "iu" or (counts < 0).any():
+        raise ValueError("lengths must be a list of whole numbers, none of them negative.")
+    if counts.sum() != n_frames:
+        raise ValueError(f"lengths add up to {counts.sum()}, but there are {n_frames} frames.")
+    return counts.astype(np.int64)
+
+
+def _join(parts: list[Any], name: str) -> Any:
+    if all(as_frame(part) is not None for part in parts):
+        import pandas as pd
+
+        frames = [as_frame(part) for part in parts]
+        for number, frame in enumerate(frames):
+            if odd := set(frame.columns) ^ set(frames[0].columns):
+                raise ValueError(
+                    f"{name}[0] and {name}[{number}] differ in the column {odd.pop()!r}."
+                )
+        return pd.concat(frames, ignore_index=True)
+    arrays = {n: as_array(part, name) for n, part in enumerate(parts) if np.shape(part)[0]}
+    if not arrays:
+        shapes = [np.shape(part) for part in parts if np.ndim(part) > 1]
+        return np.zeros(shapes[0] if shapes else (0, 0), np.float32)
+    first = next(iter(arrays))
+    for number, array in arrays.items():
+        if array.shape[1:] != arrays[first].shape[1:]:
+            raise ValueError(
+                f"{name}[{number}] has frames of the shape {array.shape[1:]}, but {name}[{first}] "
+                f"has {arrays[first].shape[1:]}."
+            )
+    if any(hasattr(array, "tocsr") for array in arrays.values()):
+        from scipy import sparse
+
+        return sparse.vstack([sparse.csr_array(array) for array in arrays.values()], "csr")
+    is_masked = any(np.ma.isMaskedArray(array) for array in arrays.values())
+    return (np.ma.concatenate if is_masked else np.concatenate)(list(arrays.values()))
+
+
+def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:
+    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1:
+        data = list(data)
+    if isinstance(data, list | tuple) and any(np.ndim(part) > 1 for part in data):
+        if lengths is not None:
+            raise ValueError(
+                f"lengths= cuts one array into sequences, but {name} is a list of them."
+            )
+        counts = np.array([np.shape(part)[0] for part in data], np.int64)
+        return Form("list", counts, _join(list(data), name), tuple(data))
+    joined = data if as_frame(data) is not None else as_array(data, name)
+    if len(joined.shape) < 2:
+        raise ValueError(
+            f"{name} must be a list of (n_frames, ...) arrays, one (n_sequences, n_frames, ...) "
+            f"array, or a matrix of frames, but has the shape {joined.shape}."
+        )
+    if lengths is not None:
+        return Form("joined", _check_lengths(lengths, joined.shape[0]), joined)
+    if len(joined.shape) == 2:
+        return Form("joined", np.array([joined.shape[0]]), joined)
+    n_sequences, n_frames, *shape = joined.shape
+    return Form(
+        "array", np.full(n_sequences, n_frames), joined.reshape(n_sequences * n_frames, *shape)
+    )
+
+
+def read_inputs(inputs: Any, lengths: Indices, name: str = "inputs") -> tuple[NDArray[Any], Any]:
+    """Known inputs with a row for each frame, and their column names if they have any."""
+    if (
+        isinstance(inputs, list | tuple)
+        and len(inputs) == len(lengths)
+        and all(np.ndim(p) == 1 for p in inputs)
+        and [len(p) for p in inputs] == list(lengths)
+    ):
+        inputs = np.concatenate(inputs)
+    elif (
+        not isinstance(inputs, list | tuple)
+        and np.shape(inputs) == (len(lengths), lengths.max())
+        and len(lengths) != lengths.sum()
+    ):
+        inputs = np.reshape(inputs, -1)
+    is_ragged = isinstance(inputs, list | tuple) and any(np.ndim(part) > 1 for part in inputs)
+    form = read_form(
+        inputs if is_ragged or np.ndim(inputs) != 1 else np.asarray(inputs)[:, None], name=name
+    )
+    if form.lengths.sum() != lengths.sum() or (
+        form.kind != "joined" and list(form.lengths) != list(lengths)
+    ):
+        raise ValueError(
+            f"{name} must have a row for each frame: {lengths.sum():,} in {len(lengths):,} "
+            f"sequence(s). It has {form.describe()}."
+        )
+    frame = as_frame(form.joined)
+    values = np.ma.filled(as_array(form.joined, name).astype(np.float64), np.nan)
+    values = values.reshape(len(values), int(np.prod(values.shape[1:])))
+    if len(bad := np.argwhere(~np.isfinite(values))):
+        raise ValueError(f"{name} must be known, but row {bad[0, 0]} has {values[tuple(bad[0])]}.")
+    return values, None if frame is None else [str(column) for column in frame.columns]

@@ -1,0 +1,118 @@
+"""A causal model that is given one frame at a time."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boltzkit.estimators.base import given
+from boltzkit.evaluation.frames import log_likelihoods
+from boltzkit.inference import conditional
+from boltzkit.inference.partition import Effort
+from boltzkit.machine import HIDDEN, Machine
+from boltzkit.models.prediction import Predictor
+from boltzkit.storage.rows import Rows
+from boltzkit.storage.sequences import Sequences
+
+if TYPE_CHECKING:
+    from boltzkit.estimators.causal import CausalEstimator
+
+_ONE = np.ones(1, np.int64)
+_FEWEST_LEARNED = 32
+
+
+class Step:
+    """What a stream makes of a frame.
+
+    `features` are its hidden means. `prediction` is the mean of the frame that comes next, or None
+    if that frame's known inputs were not given.
+    """
+
+    def __init__(
+        self, owner: "CausalEstimator", machine: Machine, frame: Tensor, time: int,
+        features: NDArray[np.float32], prediction: NDArray[np.float32] | None,
+    ) -> None:  # fmt: skip
+        self.features, self.prediction = features, prediction
+        self._owner, self._machine, self._frame, self._time = owner, machine, frame, time
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """log p(frame | past), which takes an AIS run and so is worked out only when asked for."""
+        with self._owner._working():
+            times, key = np.array([self._time]), self._owner._key
+            return float(log_likelihoods(self._machine, self._frame, times, key, Effort())[0][0])
+
+
+class Stream:
+    """With `learn`, the model itself takes a `partial_fit` step on each stretch of frames."""
+
+    def __init__(self, model: "CausalEstimator", learn: bool) -> None:
+        self._model, self._learns = model, learn
+        self._load_parameters()
+        self._state, self._time = self._filter.start(1), 0
+        self._seen: list[tuple[NDArray[np.float32], NDArray[np.float32]]] = []
+        self._stretch = max(_FEWEST_LEARNED, given(model.window, 0))
+
+    def _load_parameters(self) -> None:
+        self._filter, self._predict = self._model._filter(), Predictor(self._model._key)
+        self._next: Machine | None = None
+
+    def _inputs(self, inputs: Any, name: str) -> Tensor:
+        model = self._model
+        if inputs is None and model._coding.n_inputs == 0:
+            return self._state[0][:, :0]
+        return model._tensor(model._inputs(model._coding, _as_row(inputs), _ONE, name))
+
+    def step(self, frame: Any, inputs: Any = None, next_inputs: Any = None) -> Step:
+        """Take the next frame, in which NaN marks a missing value, with its known inputs."""
+        model, coding = self._model, self._model._coding
+        with model._working():
+            rows, known = (
+                coding.rows(_as_row(frame), type(model).__name__),
+                self._inputs(inputs, "inputs"),
+            )
+            can_predict = next_inputs is not None or coding.n_inputs == 0
+            coming = self._inputs(next_inputs, "next_inputs") if can_predict else None
+            block = rows.take(slice(None))
+            visible = filled = model._tensor(block)
+            machine = self._next or self._filter.next_machine(self._state, known)
+            if rows.has_gaps:
+                filled = conditional.fill(machine, visible, model._key)
+            features = hidden = machine.mean(HIDDEN, [filled, None])
+            if rows.has_gaps:
+                features = conditional.features(machine, visible, model._key)
+            self._state = self._filter.advance(self._state, filled, known, hidden)
+            self._time += 1
+            if self._learns:
+                self._learn(block, known.cpu().numpy())
+            prediction = None
+            if coming is not None:
+                following = self._filter.next_machine(self._state, coming)
+                prediction = coding.decode(self._predict(following).cpu().numpy())
+                prediction = coding.arrange(prediction, _as_row(frame))[0]
+                self._next = None if coding.n_inputs else following
+        return Step(
+            model, machine, visible, self._time - 1, features[0].cpu().numpy().copy(), prediction
+        )
+
+    def _learn(self, frame: NDArray[np.float32], inputs: NDArray[np.float32]) -> None:
+        self._seen.append((frame, inputs))
+        if len(self._seen) < self._stretch:
+            return
+        frames, known = (np.concatenate(parts) for parts in zip(*self._seen, strict=True))
+        data = Sequences(
+            Rows(frames, has_gaps=bool(np.isnan(frames).any())), known, 0 * _ONE, len(frames) * _ONE
+        )
+        self._model._learn_online(self._model._coding, data, is_new=False)
+        self._seen.clear()
+        self._load_parameters()
+
+
+def _as_row(values: Any) -> Any:
+    if values is None or hasattr(values, "columns"):
+        return values
+    if hasattr(values, "to_frame") and hasattr(values, "index"):  # A row of a pandas frame.
+        return values.to_frame().T
+    return np.asanyarray(values)[None]

@@ -1,0 +1,143 @@
+"""The causal sequence models, which differ only in what they keep of the past."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from boltzkit.estimators import arguments
+from boltzkit.estimators.base import given
+from boltzkit.estimators.causal import CausalEstimator
+from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.sequence_fit import Habits
+from boltzkit.models.histories import HiddenLags, History, Recurrent, Start, VisibleLags
+
+_CONNECTIONS = "vv", "vh", "hh"
+
+
+def _scaled(rate: float, coding: Coding, n_hidden: int) -> float:
+    """Small machines need larger weights, and so larger steps."""
+    return rate * float(np.clip((coding.width * n_hidden / 8e4) ** -0.25, 0.5, 6))
+
+
+def _lag_habits(coding: Coding, n_hidden: int, window: int) -> Habits:
+    return Habits(window, 256 // window, _scaled(3e-3, coding, n_hidden), (5, 10), prior=3.0)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class TRBM(CausalEstimator):
+    """The temporal RBM (Sutskever 2007, chapter 4), which carries filtered hidden means forward.
+
+    Parameters
+    ----------
+    order : int
+        How many past frames the links reach.
+    connections : subset of ("vv", "vh", "hh")
+        Past visible to visible, past visible to hidden, and past hidden to hidden.
+    through_time : bool
+        Whether gradients flow through the past hidden means, as the likelihood's do. The thesis
+        holds them fixed.
+
+    See `SequenceEstimator` and `Estimator` for the other parameters.
+    """
+
+    order: int = 4
+    connections: Any = _CONNECTIONS
+    through_time: bool = True
+
+    def _links(self) -> set[str]:
+        return {self.connections} if isinstance(self.connections, str) else set(self.connections)
+
+    def _check_own_arguments(self) -> None:
+        arguments.check_count("order", self.order)
+        for link in self._links():
+            arguments.check_choice("Each of connections", link, _CONNECTIONS)
+
+    def _histories(self, coding: Coding) -> list[History]:
+        links, histories = self._links(), list[History]([Start(self.order)])
+        if links & {"vv", "vh"}:
+            histories.append(VisibleLags(self.order, "vv" in links, "vh" in links))
+        if "hh" in links:
+            histories.append(HiddenLags(self.order, self.through_time))
+        return histories
+
+    def _habits(self, coding: Coding) -> Habits:
+        return _lag_habits(coding, self.n_components, 8 if self._links() - {"hh"} else 16)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class CRBM(CausalEstimator):
+    """The TRBM without links between hidden frames, in which inference is exact.
+
+    `order` is how many past frames the links reach. See `SequenceEstimator` for the rest.
+    """
+
+    order: int = 4
+
+    def _check_own_arguments(self) -> None:
+        arguments.check_count("order", self.order)
+
+    def _histories(self, coding: Coding) -> list[History]:
+        return [Start(self.order), VisibleLags(self.order, to_visible=True, to_hidden=True)]
+
+    def _habits(self, coding: Coding) -> Habits:
+        return _lag_habits(coding, self.n_components, 4)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class RTRBM(CausalEstimator):
+    """The recurrent TRBM, whose last hidden means are its only memory, trained through time.
+
+    `dropout` is the share of that memory that is hidden from the next frame's RBM in training.
+    See `SequenceEstimator` for the other parameters.
+    """
+
+    dropout: float = 0.0
+
+    def _check_own_arguments(self) -> None:
+        arguments.check_real("dropout", self.dropout, "[0, 1)")
+
+    def _histories(self, coding: Coding) -> list[History]:
+        return [Start(1), HiddenLags(1, dropout=self.dropout)]
+
+    def _habits(self, coding: Coding) -> Habits:
+        return _lag_habits(coding, self.n_components, 16)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class RNNRBM(CausalEstimator):
+    """An RBM for each frame, with biases from a recurrent network.
+
+    Parameters
+    ----------
+    cell : {"gru", "lstm"}
+    n_recurrent : int or "auto"
+        The size of the network's state. "auto" is `n_components`, and at least 32.
+    order : int
+        Each value is also linked to its own last `order` values, which the state need not store.
+    dropout : float or "auto"
+        On the network's output. "auto" uses it where there are few frames for each weight.
+
+    See `SequenceEstimator` and `Estimator` for the other parameters.
+    """
+
+    cell: str = "gru"
+    n_recurrent: Any = "auto"
+    order: int = 2
+    dropout: Any = "auto"
+
+    def _check_own_arguments(self) -> None:
+        arguments.check_choice("cell", self.cell, ("gru", "lstm"))
+        arguments.check_count("n_recurrent", self.n_recurrent, 1, "auto")
+        arguments.check_count("order", self.order, 0)
+        arguments.check_real("dropout", self.dropout, "[0, 1)", "auto")
+
+    def _histories(self, coding: Coding) -> list[History]:
+        size = given(self.n_recurrent, max(self.n_components, 32))
+        scarcity = np.clip(np.log10(1000 * size / coding.n_rows) / 2, 0, 0.5)
+        network = Recurrent(self.cell, size, given(self.dropout, float(scarcity)))
+        own_past = [VisibleLags(self.order, to_itself=True)] if self.order else []
+        return [Start(max(1, self.order)), *own_past, network]
+
+    def _habits(self, coding: Coding) -> Habits:
+        return Habits(20, 32, _scaled(3e-3, coding, self.n_components), (5, 25), prior=1.0)

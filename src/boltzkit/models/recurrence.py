@@ -1,0 +1,67 @@
+"""Running a recurrent cell through time, under autograd."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boltzkit.kernels.tensors import product
+
+# The next state, from this step's drive, the recurrent input and the last state.
+Cell = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class _WeightGradient(torch.autograd.Function):
+    """Zeros that each step adds to its product, to collect that product's gradient.
+
+    The weights then get their gradient from one large product, and not one for each step.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, weights: Tensor, seen: list[Tensor], n_steps: int, n_rows: int
+    ) -> Any:
+        context.seen = seen
+        return weights.new_zeros(()).expand(n_steps, n_rows, weights.shape[1])
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+        return product(torch.cat(context.seen).T, slope.flatten(0, 1)), None, None, None
+
+
+def recur(cell: Cell, drives: Tensor, weights: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """The part of the state that `weights` read, before each step, and the state after the last.
+
+    `drives` and the first result are (sequence, time, column).
+    """
+    seen: list[Tensor] = []
+    n_rows, n_steps, _ = drives.shape
+    taps: Any = [None] * n_steps
+    if torch.is_grad_enabled() and weights.requires_grad:
+        taps = _WeightGradient.apply(weights, seen, n_steps, n_rows).contiguous().unbind()
+    fixed, before = weights.detach(), []
+    for drive, tap in zip(drives.unbind(1), taps, strict=True):
+        before.append(state[:, : len(fixed)] if state.shape[1] > len(fixed) else state)
+        seen.append(before[-1].detach())
+        state = cell(drive, product(before[-1], fixed, tap), state)
+    return torch.stack(before, 1), state
+
+
+def gru(drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
+    sizes = [2 * state.shape[1], state.shape[1]]
+    (gate_drive, new_drive), (gate_input, new_input) = (
+        drive.split(sizes, 1),
+        recurrent.split(sizes, 1),
+    )
+    reset, keep = torch.sigmoid(gate_drive + gate_input).chunk(2, 1)
+    return torch.lerp(torch.tanh(torch.addcmul(new_drive, reset, new_input)), state, keep)
+
+
+def lstm(drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
+    """The state is the output, then the memory."""
+    size = state.shape[1] // 2
+    gates, new = (drive + recurrent).split([3 * size, size], 1)
+    write, keep, read = torch.sigmoid(gates).chunk(3, 1)
+    memory = torch.addcmul(keep * state[:, size:], write, torch.tanh(new))
+    return torch.cat([read * torch.tanh(memory), memory], 1)
