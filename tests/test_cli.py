@@ -89,3 +89,32 @@ def test_help_loads_no_heavy_library():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numba", "numpy", "sklearn", "pandas", "matplotlib"}
+
+
+@pytest.mark.parametrize(
+    "kind", ["trbm --connections vv,hh", "rnnrbm --transpose", "wrbm --stride 3/2"]
+)
+def test_sequence_commands(run, kind):
+    frames = bk.datasets.bouncing_balls(1, 30, size=8, random_state=0)[0]
+    np.savez("balls.npz", train_frames=frames, train_lengths=[20, 10], other=[0])
+    videos = [frames[:20], frames[20:]]
+    report = run(f"fit balls.npz:train --model {kind} --hidden 3 --epochs 2 -o m.safetensors").err
+    assert "2 sequence(s) of 10 to 20 frames" in report
+    model = bk.load("m.safetensors")
+    run("denoise m.safetensors balls.npz:train_frames -o clean.npz")
+    clean, lengths = bk.io.read_sequences("clean.npz")
+    np.testing.assert_array_equal(clean, np.concatenate(model.denoise(videos)))
+    assert list(lengths) == [20, 10]
+    run("transform m.safetensors balls.npz -o features.csv")
+    np.testing.assert_allclose(
+        pd.read_csv("features.csv").iloc[:, 1:], np.concatenate(model.transform(videos)), 1e-6
+    )
+    run("sample m.safetensors -n 2 --frames 7 -o samples.csv")
+    assert json.loads(run("score m.safetensors samples.csv --json").out)["n"] == 14
+    run("denoise m.safetensors balls.npz -o clean.gif")
+    with Image.open("clean.gif") as video:
+        assert video.n_frames == 20
+    run("plot m.safetensors --kind links -o links.png", 2 if "rnn" in kind else 0)
+    run("forecast m.safetensors balls.npz --frames 4 -o future.npy", 2 if "wrbm" in kind else 0)
+    if "wrbm" not in kind:
+        np.testing.assert_array_equal(np.load("future.npy"), model.forecast(videos, 4))

@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from PIL import Image
 
 from boltzkit.storage.atomic import PathLike, replacing
 
 PICTURES = (".png", ".svg", ".pdf")
-_MOST_TILES = 400
+_MOST_TILES = 1024
 
 
 def _axes(ax: Axes | None, size: tuple[float, float] = (7, 7)) -> Axes:
@@ -57,15 +58,61 @@ def _around_half(weights: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(0.5 + weights / (2 * np.abs(weights).max(axis=1, keepdims=True) + 1e-12))
 
 
-def filters(model: Any, n: int = 100, ax: Axes | None = None) -> Axes:
-    """The weights of the `n` hidden units that have the largest, each on its own scale."""
+def filters(model: Any, n: int = 200, ax: Axes | None = None) -> Axes:
+    """The weights of the `n` hidden units that have the largest, each on its own scale.
+
+    For a sequence model this is the thesis's figure 7.2.
+    """
     weights = np.asarray(model.components_)
     strongest = np.argsort(-np.linalg.norm(weights, axis=1), kind="stable")[:n]
     return _draw_rows(model, _around_half(weights[strongest]), "hidden unit", ax, "RdBu_r")
 
 
+def lag_links(model: Any, ax: Axes | None = None) -> Axes:
+    """For each visible unit, its weights to the next frame (the thesis's figure 7.3)."""
+    weights = getattr(model, "parameters_", {})
+    if "past_visible_visible" in weights:
+        links = weights["past_visible_visible"][-1]
+    elif "lateral" in weights:
+        links = weights["lateral"][0]
+    else:
+        raise ValueError("This model has no links between the visible units of successive frames.")
+    return _draw_rows(model, _around_half(links), "column of the last frame", ax, "RdBu_r")
+
+
+def sequence(model: Any, frames: Any, ax: Axes | None = None) -> Axes:
+    """One sequence: its frames in turn if they are images, or else a raster with time running down."""
+    rows = np.asarray(frames, float).reshape(len(frames), -1)
+    return _draw_rows(model, rows / model._coding.scale, "frame", ax, "gray")
+
+
+def save_gif(model: Any, videos: Any, path: PathLike, n_columns: int | None = None) -> None:
+    """Write the first 64 `videos`, side by side. One that ends early goes dark."""
+    shape = video_shape(model)
+    scaled = [np.reshape(video, (-1, *shape)) / model._coding.scale for video in videos[:64]]
+    zoom, pictures = max(1, 120 // shape[0]), []
+    for time in range(max(map(len, scaled))):
+        tiles = np.stack(
+            [video[time] if time < len(video) else np.zeros(shape) for video in scaled]
+        )
+        pixels = (255 * mosaic(tiles, n_columns)).round().astype(np.uint8)
+        pictures.append(Image.fromarray(pixels.repeat(zoom, 0).repeat(zoom, 1)))
+    with replacing(path) as file:
+        pictures[0].save(
+            file, "GIF", save_all=True, append_images=pictures[1:], duration=60, loop=0
+        )
+
+
+def video_shape(model: Any) -> tuple[int, ...]:
+    if (shape := image_shape(model._coding.shape)) is None:
+        raise ValueError(
+            f"Frames of the shape {model._coding.shape} are not images, so they make no GIF."
+        )
+    return shape
+
+
 def samples(model: Any, values: Any, ax: Axes | None = None) -> Axes:
-    """Rows from `model.sample`, or rows of its data. At most 400 images are drawn."""
+    """Rows from `model.sample`, or rows of its data. At most 1,024 images are drawn."""
     rows = np.asarray(values, float).reshape(len(values), -1)
     return _draw_rows(model, rows / model._coding.scale, "sample", ax, "gray")
 

@@ -2,7 +2,10 @@
 
 import json
 import math
+import re
+import sys
 from dataclasses import asdict, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,7 +30,16 @@ Count = int | None
 
 
 def _load(path: Path, jobs: int | None = None) -> Any:
-    return boltzkit.load(path).set_params(n_jobs=jobs)
+    model = boltzkit.load(path).set_params(n_jobs=jobs)
+    if model._coding.frame_kind:  # The model may come from a machine that has polars.
+        model._coding = replace(model._coding, frame_kind="pandas")
+    return model
+
+
+def _fraction(text: str) -> Fraction:
+    if not re.fullmatch(r"\d{1,4}(/[1-9]\d{0,3}|\.\d{1,4})?", text):
+        raise ValueError(f"--stride must be a number such as 2 or 3/2, not {text!r}.")
+    return Fraction(text)
 
 
 def _print_json(facts: dict[str, Any]) -> None:
@@ -39,19 +51,25 @@ def _print_json(facts: dict[str, Any]) -> None:
 def demo(
     out: Annotated[Path, Option(help="A folder for pictures.")] = Path("boltzkit-demo"),
 ) -> None:
-    """Learn scikit-learn's digits, and draw filters and samples."""
+    """Learn scikit-learn's digits and the bouncing balls, and draw the results."""
     out.mkdir(parents=True, exist_ok=True)
-    from boltzkit.cli.demo import learn_digits
+    from boltzkit.cli.demo import learn_balls, learn_digits
 
     learn_digits(out)
+    learn_balls(out)
 
 
 @app.command()
 def fit(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The model file, a .safetensors.")],
-    model: Literal["rbm"] = "rbm",
-    hidden: Annotated[Count, Option(help="Hidden units. [default: 256]")] = None,
+    model: Literal["rbm", "trbm", "crbm", "rtrbm", "rnnrbm", "wrbm"] = "rbm",
+    hidden: Annotated[Count, Option(help="Hidden units. [default: 256; sequences 200]")] = None,
+    order: Annotated[Count, Option(help="Past frames that the links reach.")] = None,
+    connections: Annotated[str | None, Option(help="A TRBM's links, such as vv,vh,hh.")] = None,
+    cell: Annotated[Literal["gru", "lstm"] | None, Option(help="An RNNRBM's cell.")] = None,
+    stride: Annotated[str | None, Option(help="A WRBM's stride, such as 2 or 3/2.")] = None,
+    transpose: Annotated[bool, Option("--transpose", help="Augment piano rolls.")] = False,
     max_time: Annotated[float | None, Option(help="Seconds to train for.")] = None,
     epochs: Count = None,
     valid: Annotated[str | None, Option(help="Held-out data. [default: part of DATA]")] = None,
@@ -79,18 +97,29 @@ def fit(
         "n_components": hidden, "max_time": max_time, "n_iter": epochs, "solver": solver,
         "learning_rate": learning_rate, "batch_size": batch_size, "n_gibbs_steps": gibbs_steps,
         "weight_decay": weight_decay, "random_state": seed, "device": device, "n_jobs": jobs,
+        "order": order, "connections": connections and tuple(connections.split(",")), "cell": cell,
+        "stride": stride and _fraction(stride),
+        "augment": boltzkit.augment.Transpose() if transpose else None,
     }  # fmt: skip
     given = {name: value for name, value in options.items() if value is not None}
-    estimator = getattr(boltzkit, model.upper())(checkpoint=checkpoint, **given)
-    train, held_out = (source and read_data(source)[0] for source in (data, valid))
+    estimator = getattr(boltzkit, model.upper())(checkpoint=checkpoint)
+    if foreign := given.keys() - estimator.get_params().keys():
+        raise ValueError(f"--{min(foreign)} does not apply to --model {model}.")
+    train = read_data(data, estimator.set_params(**given))
+    extra = train.options()
+    if valid is not None:
+        held_out = read_data(valid, estimator)
+        extra |= {"X_valid": held_out.values} | held_out.options("valid_")
     try:
-        estimator.fit(train, X_valid=held_out, resume=resume)
+        estimator.fit(train.values, resume=resume, **extra)
     except KeyboardInterrupt:
         if checkpoint.exists():
             say(f"Stopped. {checkpoint} is a usable model; add --resume to go on.")
         raise
     estimator.save(output)
     checkpoint.unlink()
+    if hasattr(estimator, "layout_") and not sys.stderr.isatty():
+        say(f"Read {estimator.layout_}")
     curve = estimator.history_
     note = (
         f"; held-out log-likelihood about {curve[-1]['log_likelihood']:.2f} nats" if curve else ""
@@ -100,11 +129,12 @@ def fit(
 
 @app.command()
 def score(model: Model, data: Data, as_json: Json = False, jobs: Jobs = None) -> None:
-    """Print the mean log-likelihood of DATA, in nats."""
+    """Print the mean log-likelihood of a row or a frame of DATA, in nats."""
     from boltzkit.cli.files import read_data
 
     estimator = _load(model, jobs)
-    result = estimator.log_likelihood(read_data(data, estimator)[0])
+    given = read_data(data, estimator)
+    result = estimator.log_likelihood(given.values, **given.options())
     if as_json:
         facts = asdict(result)
         _print_json({"log_likelihood": facts.pop("value")} | facts)
@@ -119,19 +149,24 @@ def score(model: Model, data: Data, as_json: Json = False, jobs: Jobs = None) ->
 def sample(
     model: Model,
     output: Output,
-    n: Annotated[int, Option("-n", help="How many samples.")] = 100,
+    n: Annotated[Count, Option("-n", min=1, help="[default: 100 rows, or 4 sequences]")] = None,
+    frames: Annotated[int, Option(help="The length of a sampled sequence.")] = 100,
     seed: Annotated[int | None, Option(help="[default: the model's]")] = None,
     jobs: Jobs = None,
 ) -> None:
-    """Draw samples, and write them as data or as a picture."""
+    """Draw samples, and write them as data, a picture or a GIF."""
     from boltzkit import io, plotting
-    from boltzkit.cli.files import check_output
+    from boltzkit.cli import files
 
-    check_output(output, io.WRITABLE + plotting.PICTURES, model)
     estimator = _load(model, jobs)
-    if estimator._coding.frame_kind:  # The model may come from a machine that has polars.
-        estimator._coding = replace(estimator._coding, frame_kind="pandas")
-    samples = estimator.sample(n, random_state=seed)
+    if files.is_sequential(estimator):
+        files.check_sequence_output(output, estimator, model)
+        files.write_sequences(
+            output, estimator, estimator.sample(n or 4, frames, random_state=seed)
+        )
+        return
+    files.check_output(output, io.WRITABLE + plotting.PICTURES, model)
+    samples = estimator.sample(n or 100, random_state=seed)
     if output.suffix.lower() in plotting.PICTURES:
         plotting.save(plotting.samples(estimator, samples), output)
     else:
@@ -142,22 +177,68 @@ def sample(
 def transform(model: Model, data: Data, output: Output, jobs: Jobs = None) -> None:
     """Write the hidden features of DATA."""
     from boltzkit import io
-    from boltzkit.cli.files import check_output, read_data, write_rows
+    from boltzkit.cli import files
 
-    check_output(output, io.WRITABLE, model, data)
+    files.check_output(output, io.WRITABLE, model, data)
     estimator = _load(model, jobs)
-    values, passed = read_data(data, estimator)
-    write_rows(output, estimator.transform(values), estimator.get_feature_names_out(), passed)
+    given = files.read_data(data, estimator)
+    prefix = type(estimator).__name__.lower()
+    names = [f"{prefix}{unit}" for unit in range(len(estimator.components_))]
+    if files.is_sequential(estimator):
+        files.write_sequences(
+            output, estimator, estimator.transform(files.as_list(given)), given, names
+        )
+    else:
+        files.write_rows(output, estimator.transform(given.values), names, given.passed)
 
 
 @app.command()
-def plot(model: Model, output: Output, kind: Literal["filters", "curve"] = "filters") -> None:
-    """Draw a model's filters or its learning curve."""
+def forecast(
+    model: Model,
+    data: Data,
+    output: Output,
+    frames: Annotated[int, Option(help="How far to look ahead.")] = 50,
+    jobs: Jobs = None,
+) -> None:
+    """Write the mean of the frames that follow each sequence of DATA."""
+    from boltzkit.cli import files
+
+    estimator = _load(model, jobs)
+    if not hasattr(estimator, "forecast"):
+        raise ValueError(f"{model} is not a causal model. Fit a trbm, crbm, rtrbm or rnnrbm.")
+    files.check_sequence_output(output, estimator, model, data)
+    given = files.read_data(data, estimator)
+    futures = estimator.forecast(files.as_list(given), frames)
+    files.write_sequences(output, estimator, futures, replace(given, passed=None))
+
+
+@app.command()
+def denoise(model: Model, data: Data, output: Output, rounds: int = 1, jobs: Jobs = None) -> None:
+    """Write the likely clean form of each sequence of DATA."""
+    from boltzkit.cli import files
+
+    estimator = _load(model, jobs)
+    files.check_sequence_output(output, estimator, model, data)
+    given = files.read_data(data, estimator)
+    files.write_sequences(
+        output, estimator, estimator.denoise(files.as_list(given), n_rounds=rounds), given
+    )
+
+
+@app.command()
+def plot(
+    model: Model, output: Output, kind: Literal["filters", "links", "curve"] = "filters"
+) -> None:
+    """Draw a model's filters, its links from frame to frame, or its learning curve."""
     from boltzkit import plotting
     from boltzkit.cli.files import check_output
 
     check_output(output, plotting.PICTURES, model)
-    draw = {"filters": plotting.filters, "curve": plotting.learning_curve}[kind]
+    draw = {
+        "filters": plotting.filters,
+        "links": plotting.lag_links,
+        "curve": plotting.learning_curve,
+    }[kind]
     plotting.save(draw(_load(model)), output)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from boltzkit import RBM, plotting
+from boltzkit import RBM, TRBM, datasets, plotting
 
 
 def learn_digits(folder: Path) -> None:
@@ -20,3 +20,23 @@ def learn_digits(folder: Path) -> None:
     plotting.save(plotting.filters(rbm), folder / "filters.png")
     plotting.save(plotting.samples(rbm, rbm.sample(100)), folder / "samples.png")
     print(f"Wrote filters.png and samples.png to {folder}")
+
+
+def learn_balls(folder: Path) -> None:
+    model = TRBM(200, max_time=30, random_state=0).fit(datasets.endless_balls(random_state=0))
+    videos = datasets.bouncing_balls(20, random_state=1)
+    noisy = datasets.add_ball_noise(videos, random_state=1)
+    denoised = model.denoise(noisy)
+    print("Bouncing balls: squared error a frame on 20 new videos")
+    for name, guess, truth in [
+        ("next frame, by copying the last", videos[:, :-1], videos[:, 1:]),
+        ("next frame, by a TRBM", model.predict_next(videos)[:, 1:], videos[:, 1:]),
+        ("noisy video", noisy, videos),
+        ("denoised by the TRBM", denoised, videos),
+    ]:
+        print(f"  {name:33}{np.square(guess - truth).sum(-1).mean():6.2f}")
+    future = model.forecast(videos[:3, :10], 90, n_samples=1)[0]
+    forecast = np.concatenate([videos[:3, :10], future], axis=1)
+    panels = [kind[video] for video in range(3) for kind in (videos, forecast, noisy, denoised)]
+    plotting.save_gif(model, panels, folder / "balls.gif", n_columns=4)
+    print(f"Wrote balls.gif to {folder}: true, forecast from 10 frames, noisy, denoised")

@@ -2,11 +2,17 @@
 
 import sys
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from boltzkit import io
 from boltzkit.storage.atomic import PathLike, check_writable
+
+# In a table, this column says which sequence a row belongs to.
+_SEQUENCE = "sequence"
 
 
 def say(message: str) -> None:
@@ -26,27 +32,46 @@ def check_output(output: Path, suffixes: Collection[str], *inputs: PathLike | No
         )
 
 
-def read_data(source: PathLike, model: Any = None) -> tuple[Any, Any]:
-    """The data to model, and a frame of the columns that only pass through, or None."""
+@dataclass(frozen=True)
+class Data:
+    """What to model, how it is cut into sequences, and the columns that only pass through."""
+
+    values: Any
+    lengths: Any = None
+    passed: Any = None
+
+    def options(self, prefix: str = "") -> dict[str, Any]:
+        return {} if self.lengths is None else {f"{prefix}lengths": self.lengths}
+
+
+def is_sequential(model: Any) -> bool:
+    return hasattr(model, "denoise")
+
+
+def read_data(source: PathLike, model: Any) -> Data:
     import pandas as pd
 
     from boltzkit.estimators.containers import identifier_columns
 
-    data = io.read(source)
+    data, lengths = io.read_sequences(source)
     if not isinstance(data, pd.DataFrame):
-        return data, None
+        return Data(data, lengths if is_sequential(model) else None)
     if hasattr(model, "feature_names_in_") and isinstance(data.columns[0], str):
         known = set(model.feature_names_in_)
         passed = [name for name in data.columns if name not in known]
-    elif model is not None and data.shape[1] == model.n_features_in_:
+    elif data.shape[1] == getattr(model, "n_features_in_", None):
         passed = []
     else:
         passed = identifier_columns(data)
+    if is_sequential(model) and _SEQUENCE in data.columns:
+        numbers = data[_SEQUENCE].to_numpy()
+        lengths = np.diff([0, *np.flatnonzero(numbers[1:] != numbers[:-1]) + 1, len(numbers)])
+        passed = [_SEQUENCE, *(name for name in passed if name != _SEQUENCE)]
     if not passed:
-        return data, None
+        return Data(data)
     names = [repr(name) if isinstance(name, str) else f"column {name + 1}" for name in passed[:10]]
     say(f"Not modelled, and passed through to tables: {', '.join(names)}")
-    return data.drop(columns=passed), data[passed]
+    return Data(data.drop(columns=passed), lengths, data[passed])
 
 
 def write_rows(output: Path, values: Any, names: Any, passed: Any) -> None:
@@ -54,5 +79,61 @@ def write_rows(output: Path, values: Any, names: Any, passed: Any) -> None:
     if output.suffix.lower() in io.TABLES and (names is not None or passed is not None):
         import pandas as pd
 
-        values = pd.concat([passed, pd.DataFrame(values, columns=names)], axis=1)
+        table = pd.DataFrame(np.asarray(values).reshape(len(values), -1), columns=names)
+        values = pd.concat([passed, table.add_prefix("x") if names is None else table], axis=1)
     io.write(output, values)
+
+
+def as_list(data: Data) -> list[Any]:
+    """The sequences one by one, so that results of any lengths come back as a list."""
+    values = data.values
+    if data.lengths is None:
+        return list(values) if values.ndim > 2 else [values]
+    from boltzkit.estimators.sequence_forms import read_form
+
+    ends = np.cumsum(read_form(values, data.lengths).lengths)
+    return [values[end - length : end] for end, length in zip(ends, data.lengths, strict=True)]
+
+
+def write_sequences(
+    output: Path, model: Any, results: Any, source: Data | None = None, names: Any = None
+) -> None:
+    """Write a list of sequences in the format of the extension, and in the layout of `source`."""
+    import pandas as pd
+
+    from boltzkit import plotting
+
+    suffix, lengths = output.suffix.lower(), [len(result) for result in results]
+    names = list(results[0].columns) if hasattr(results[0], "columns") else names
+    results = [np.asarray(result) for result in results]
+    if suffix == ".gif":
+        plotting.save_gif(model, results, output)
+    elif suffix in plotting.PICTURES:
+        plotting.save(plotting.sequence(model, results[0]), output)
+    elif suffix == ".npz":
+        io.write_sequences(output, np.concatenate(results), lengths)
+    elif suffix == ".npy":
+        if len(set(lengths)) > 1:
+            raise ValueError(
+                f"Sequences of different lengths do not fit {output}. Use .npz or .csv."
+            )
+        is_single = source is not None and source.lengths is None and source.values.ndim == 2
+        io.write(output, results[0] if is_single else np.stack(results))
+    else:
+        passed = None if source is None else source.passed
+        if passed is None or len(passed) != sum(lengths):
+            numbers = np.repeat(np.arange(len(lengths)), lengths)
+            passed = pd.DataFrame({_SEQUENCE: numbers}) if len(lengths) > 1 else None
+        write_rows(output, np.concatenate(results), names, passed)
+
+
+def check_sequence_output(output: Path, model: Any, *inputs: PathLike) -> None:
+    from boltzkit import plotting
+
+    if not is_sequential(model):
+        raise ValueError(
+            f"This needs a sequence model, but the file holds an {type(model).__name__}."
+        )
+    check_output(output, (*io.WRITABLE, *plotting.PICTURES, ".gif"), *inputs)
+    if output.suffix.lower() == ".gif":
+        plotting.video_shape(model)

@@ -60,7 +60,7 @@ def _sweeps(model: Estimator, habits: Habits) -> tuple[int, int]:
 def online_settings(model: Estimator, habits: Habits, lanes: Lanes, n_frames_seen: int) -> Settings:
     usual = given(model.batch_size, habits.batch_size)
     batch_size = min(usual, lanes.n_runs)
-    rate = given(model.learning_rate, habits.rate / 2 * math.sqrt(batch_size / usual))
+    rate = given(model.learning_rate, habits.rate / 2 * (batch_size / usual) ** 0.25)
     decay = given(model.weight_decay, habits.prior / max(n_frames_seen, 10_000))
     return Settings(
         math.inf, math.inf, batch_size, rate, 0, decay, (max(_sweeps(model, habits)),) * 2

@@ -17,11 +17,11 @@ _CONNECTIONS = "vv", "vh", "hh"
 
 def _scaled(rate: float, coding: Coding, n_hidden: int) -> float:
     """Small machines need larger weights, and so larger steps."""
-    return rate * float(np.clip((coding.width * n_hidden / 8e4) ** -0.25, 0.5, 6))
+    return rate * float(np.clip((coding.width * n_hidden / 8e4) ** -0.25, 0.5, 4))
 
 
 def _lag_habits(coding: Coding, n_hidden: int, window: int) -> Habits:
-    return Habits(window, 256 // window, _scaled(3e-3, coding, n_hidden), (5, 10), prior=3.0)
+    return Habits(window, 256 // window, _scaled(7e-3, coding, n_hidden), (5, 10), prior=3.0)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -134,10 +134,10 @@ class RNNRBM(CausalEstimator):
 
     def _histories(self, coding: Coding) -> list[History]:
         size = given(self.n_recurrent, max(self.n_components, 32))
-        scarcity = np.clip(np.log10(1000 * size / coding.n_rows) / 2, 0, 0.5)
+        scarcity = np.clip(np.log10(1000 * size / coding.n_rows) / 5, 0, 0.5)
         network = Recurrent(self.cell, size, given(self.dropout, float(scarcity)))
         own_past = [VisibleLags(self.order, to_itself=True)] if self.order else []
         return [Start(max(1, self.order)), *own_past, network]
 
     def _habits(self, coding: Coding) -> Habits:
-        return Habits(20, 32, _scaled(3e-3, coding, self.n_components), (5, 25), prior=1.0)
+        return Habits(20, 32, _scaled(6e-3, coding, self.n_components), (5, 25), prior=1.0)

@@ -92,7 +92,7 @@ def denoise(model: Filter, data: Sequences, out: Block) -> None:
     for group in data.groups(_block_frames(model)):
 
         def attempt(rates: Tensor, group: Indices = group) -> Tensor:
-            state, totals = model.start(len(group)), rates.new_zeros(len(group), 4)
+            state, totals = model.start(len(group)), rates.new_zeros(len(group), 5)
             for _, places, exists, stretch in _stretches(model, data, group):
                 counted = torch.from_numpy(exists).to(totals)
                 for time, inputs in enumerate(stretch.inputs.unbind(1)):

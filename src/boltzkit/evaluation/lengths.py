@@ -10,7 +10,7 @@ from boltzkit.models.histories import Named
 from boltzkit.models.windowed import Windowed
 from boltzkit.storage.order import Indices
 
-_CHAINS, _MOST_WORK = 64, 1e12
+_CHAINS, _TOLERANCE, _MOST_WORK = 64, 0.2, 1e12
 
 
 class PartitionByLength:
@@ -38,7 +38,7 @@ class PartitionByLength:
                 )
                 n_chains = _CHAINS if self._n_steps is None else _CHAINS // 4
                 estimate = partition.annealed(
-                    machine, base, key, self._n_steps, n_chains, most_work=_MOST_WORK
+                    machine, base, key, self._n_steps, n_chains, None, _TOLERANCE, _MOST_WORK
                 )
             self._known[length] = estimate
         return self._known[length]

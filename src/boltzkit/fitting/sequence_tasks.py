@@ -55,13 +55,16 @@ class CausalTask(Task):
         self.parameters[MEAN].copy_(_initialise(self.parameters, data, key))
 
     def learner(self, data: Lanes, batch_size: int, key: int) -> tuple[Rule, Adam]:
-        carried, start = self._filter.start(batch_size), self._filter.start(1)
+        carried = self._filter.start(batch_size)
 
         def unroll(leaves: dict[str, Tensor], batch: Windows, key: int) -> tuple[Machine, Tensor]:
             like = self.parameters.values
             visible, inputs = (torch.from_numpy(part).to(like) for part in batch[:2])
             is_start = torch.from_numpy(batch.is_start).to(like.device)[:, None]
-            state = [torch.where(is_start, *pair) for pair in zip(start, carried, strict=True)]
+            state = [
+                torch.where(is_start, *pair)
+                for pair in zip(self._filter.start(1), carried, strict=True)
+            ]
             generator = torch.Generator(like.device).manual_seed(derive(key, "dropout"))
             filled = self._filter.fill(state, Stretch(visible, inputs), key, n_sweeps=4)
             machine, state = Filter(self.model, leaves).unroll(

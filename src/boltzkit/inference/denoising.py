@@ -13,11 +13,18 @@ from boltzkit.machine import HIDDEN, VISIBLE, Machine
 
 # For each row: the chances that noise turns a unit on, and that it turns one off.
 Rates = Tensor
-_FIRST_RATE, _PASSES, _ITERATIONS = 0.05, 4, 6
+# EM starts from the likeliest of these. From one start alone, a filter can lose its track for good.
+_FIRST_RATES = (0.05, 0.05), (0.1, 1e-5), (1e-5, 0.1)
+_PASSES, _ITERATIONS = 3, 6
+# No prediction is so sure that an observation cannot overrule it.
+_SUREST_FIELD = 8.0
 
 
 def settle(machine: Machine, observed: Tensor, rates: Rates) -> tuple[Tensor, Tensor]:
-    """Mean field for the clean values, and the expected counts from which the rates follow."""
+    """Mean field for the clean values, and five sums for each row.
+
+    They are the units turned on and off, the clean zeros and ones, and the log-likelihood.
+    """
     on, off = rates[:, :1], rates[:, 1:]
     for_one, for_zero = torch.log((1 - off) / on), torch.log(off / (1 - on))
     is_missing = observed.isnan()
@@ -28,22 +35,25 @@ def settle(machine: Machine, observed: Tensor, rates: Rates) -> tuple[Tensor, Te
     if layer.n_frames > 1:
         hidden = machine.mean(HIDDEN, [clean, None])
     for _ in range(_ITERATIONS * (1 + has_lateral)):
-        field = machine.field(VISIBLE, [clean, hidden])
+        field = machine.field(VISIBLE, [clean, hidden]).clamp(-_SUREST_FIELD, _SUREST_FIELD)
         kept, lost = ones * torch.sigmoid(field + for_one), zeros * torch.sigmoid(field + for_zero)
         new = torch.where(is_missing, torch.sigmoid(field), kept + lost)
         # Linked units that all move at once can swing back and forth.
         clean = torch.lerp(clean, new, 0.5) if has_lateral else new
         hidden = machine.mean(HIDDEN, [clean, None])
-    counts = [ones - kept, lost, ones + zeros - kept - lost, kept + lost]
+    seen = torch.lerp(on, 1 - off, torch.sigmoid(field))
+    fit = ones * seen.log() + zeros * (-seen).log1p()
+    counts = [ones - kept, lost, ones + zeros - kept - lost, kept + lost, fit]
     return clean, torch.stack([count.sum(1) for count in counts], 1)
 
 
 def with_learned_rates(attempt: Callable[[Rates], Tensor], like: Tensor) -> None:
-    """Call `attempt`, which returns the counts of `settle`, with better and better rates."""
-    rates = like.new_full((len(like), 2), _FIRST_RATE)
+    """Call `attempt`, which returns the sums of `settle`, with better and better rates."""
+    trials = [attempt(like.new_tensor(rates).expand(len(like), -1)) for rates in _FIRST_RATES]
+    sums = torch.stack(trials, 1)
+    sums = sums[torch.arange(len(like)), sums[:, :, 4].argmax(1)]
     for _ in range(_PASSES):
-        counts = attempt(rates)
-        rates = (counts[:, :2] / counts[:, 2:].clamp(min=1e-6)).clamp(1e-6, 0.45)
+        sums = attempt((sums[:, :2] / sums[:, 2:4].clamp(min=1e-6)).clamp(1e-6, 0.45))
 
 
 def denoise(machine: Machine, observed: Tensor) -> Tensor:

@@ -53,6 +53,7 @@ def annealed(
     n_steps: int | None = None,
     n_chains: int = N_CHAINS,
     starts: Tensor | None = None,
+    tolerance: float = _TOLERANCE,
     most_work: float = _MOST_WORK,
 ) -> Estimate:
     """AIS, or from `starts` reverse AIS. Without `n_steps`, run until the error is small."""
@@ -68,8 +69,8 @@ def annealed(
         return run(n_steps)
     most = int(np.clip(most_work / (n_chains * machine.n_links), _FIRST_STEPS, _MOST_STEPS))
     n_steps = _FIRST_STEPS
-    while (estimate := run(n_steps)).stderr > _TOLERANCE and n_steps < most:
-        n_steps = min(most, int(n_steps * np.clip(2 * (estimate.stderr / _TOLERANCE) ** 2, 4, 64)))
+    while (estimate := run(n_steps)).stderr > tolerance and n_steps < most:
+        n_steps = min(most, int(n_steps * np.clip(2 * (estimate.stderr / tolerance) ** 2, 4, 64)))
     return estimate
 
 

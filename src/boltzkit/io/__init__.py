@@ -69,6 +69,31 @@ def read(source: PathLike) -> Any:
     raise ValueError(f"Cannot read {path}: the extension must be one of {', '.join(WRITABLE)}.")
 
 
+def read_sequences(source: PathLike) -> tuple[Any, Any]:
+    """Frames and their lengths, from the arrays `KEY_frames` and `KEY_lengths` of `file.npz:KEY`.
+
+    Other data comes back as `read` gives it, with None for the lengths.
+    """
+    path, key = locate(source)
+    if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            names = {name.removesuffix(".npy") for name in archive.namelist()}
+        pairs = [name.removesuffix("frames") for name in names if name.endswith("frames")]
+        pairs = [stem for stem in pairs if f"{stem}lengths" in names]
+        for stem in pairs:
+            if key in (f"{stem}frames", stem.removesuffix("_")) or (
+                key is None and len(pairs) == 1
+            ):
+                return read(f"{path}:{stem}frames"), read(f"{path}:{stem}lengths")
+    return read(source), None
+
+
+def write_sequences(path: PathLike, frames: NDArray[Any], lengths: Any) -> None:
+    """An .npz file that `read_sequences` reads."""
+    with replacing(path) as file:
+        np.savez_compressed(file, frames=frames, lengths=lengths, allow_pickle=False)
+
+
 def write(path: PathLike, data: Any) -> None:
     """Write an array or a data frame. An existing file is replaced only once the new is whole."""
     suffix = Path(path).suffix.lower()
