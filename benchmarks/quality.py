@@ -22,9 +22,8 @@ def report(name: str, model: Any, train: Any, test: Any) -> None:
     )
     if result.method == "ais":
         back = model.log_partition("reverse-ais", X=test)
-        print(
-            f"  by reverse AIS {-model.free_energy(test).mean() - back.value:.2f} +/- {back.stderr:.2f}"
-        )
+        value = -model.free_energy(test).mean() - back.value
+        print(f"  by reverse AIS {value:.2f} +/- {back.stderr:.2f}")
 
 
 def digits(_: Path) -> None:

@@ -73,7 +73,7 @@ def music(name: str, max_time: float, folder: Path) -> None:
 def speed(_: Path) -> None:
     videos = bouncing_balls(160, 80, random_state=0)
     print(f"4,000 standard videos: {seconds(lambda: bouncing_balls(4000, 100, 3, 30, 1.2)):.1f} s")
-    for kind, order, window in [(bk.TRBM, 4, 8), (bk.RNNRBM, 0, 20)]:
+    for kind, order, window in [(bk.TRBM, 4, 8), (bk.RNNRBM, 0, 16)]:
         options = {
             "batch_size": 32,
             "window": window,
@@ -128,5 +128,5 @@ if __name__ == "__main__":
     parts = {
         part.__name__: part for part in (speed, growth, thesis_balls, hidden_links, standard_balls)
     }
-    corpora = {"jsb_chorales": 240, "piano_midi": 300}
+    corpora = {"jsb_chorales": 240, "piano_midi": 420}
     run(parts | {name: partial(music, name, time) for name, time in corpora.items()}, __doc__)

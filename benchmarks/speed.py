@@ -1,4 +1,4 @@
-"""Our time, the peer's and the ratio, from one run. The peer is scikit-learn unless one is named."""
+"""Our time, the peer's and the ratio, from one run. The peer is scikit-learn, or is named."""
 
 import functools
 import importlib.util

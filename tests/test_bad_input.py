@@ -122,7 +122,7 @@ def test_bad_arguments_are_named(options, message):
 
 
 def test_other_refusals():
-    with pytest.raises(ValueError, match="has 60 units. The limit"):
+    with pytest.raises(ValueError, match=r"has 60 units\. The limit"):
         quick(TRAIN, 60).log_partition("exact")
     with pytest.raises(ValueError, match="GiB of memory"):
         quick().sample(10**12)

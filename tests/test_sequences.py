@@ -78,7 +78,8 @@ def test_every_form_gives_the_same_model_and_comes_back_alike(model):
     expected = quick(model).fit(stacked).denoise(stacked).reshape(-1, 4)
     table = pd.DataFrame(stacked.reshape(-1, 4), columns=list("abcd"))
     for data, options in [
-        (list(stacked), {}), (stacked.reshape(4, 12, 2, 2), {}), (stacked.reshape(-1, 4), {"lengths": [12] * 4}),
+        (list(stacked), {}), (stacked.reshape(4, 12, 2, 2), {}),
+        (stacked.reshape(-1, 4), {"lengths": [12] * 4}),
         (table, {"lengths": [12] * 4}), ([table[k : k + 12] for k in range(0, 48, 12)], {}),
     ]:  # fmt: skip
         result = quick(model).fit(data, **options).denoise(data, **options)

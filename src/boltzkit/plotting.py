@@ -81,7 +81,7 @@ def lag_links(model: Any, ax: Axes | None = None) -> Axes:
 
 
 def sequence(model: Any, frames: Any, ax: Axes | None = None) -> Axes:
-    """One sequence: its frames in turn if they are images, or else a raster with time running down."""
+    """One sequence: its frames in turn if they are images, or else a row for each frame."""
     rows = np.asarray(frames, float).reshape(len(frames), -1)
     return _draw_rows(model, rows / model._coding.scale, "frame", ax, "gray")
 

@@ -234,7 +234,7 @@ def plot(
     from boltzkit.cli.files import check_output
 
     check_output(output, plotting.PICTURES, model)
-    draw = {
+    draw: Any = {
         "filters": plotting.filters,
         "links": plotting.lag_links,
         "curve": plotting.learning_curve,

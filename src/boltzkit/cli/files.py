@@ -20,7 +20,7 @@ def say(message: str) -> None:
 
 
 def check_output(output: Path, suffixes: Collection[str], *inputs: PathLike | None) -> None:
-    """Refuse, before the work starts, an output that cannot be written or would destroy an input."""
+    """Refuse, before the work starts, an output that cannot be written or is an input."""
     check_writable(output)
     for source in filter(None, inputs):
         path, _ = io.locate(source)

@@ -69,7 +69,7 @@ def endless_balls(
 
 
 def add_ball_noise(videos: Any, random_state: Any = None) -> Videos:
-    """A copy with small balls that stand for 6 frames, at each pixel with a chance of 0.004 a frame.
+    """A copy in which each pixel, with a chance of 0.004 a frame, shows a small ball for 6 frames.
 
     `videos` has the shape (n_videos, n_frames, ...) with square frames, or is one flat video.
     """

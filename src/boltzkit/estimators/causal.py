@@ -207,11 +207,12 @@ class CausalEstimator(SequenceEstimator):
             states, parts = frames.last_states(model, data, self._key), []
             for rows in row_blocks(n_sequences, 8 * n_futures * self._coding.width):
                 which = torch.arange(rows.start, rows.stop).repeat_interleave(n_futures)
-                # A mean uses the same noise for every sequence, so it does not depend on the others.
+                # For a mean, all sequences share their noise, so none depends on the others.
                 streams = np.arange(rows.start * n_futures, rows.stop * n_futures)
+                streams = streams if n_samples else streams % n_futures
                 steps = prediction.generate(
                     model, [state[which] for state in states], known[which], key, _SAMPLING_SWEEPS,
-                    is_grey=self._coding.is_grey, streams=streams if n_samples else streams % n_futures,
+                    is_grey=self._coding.is_grey, streams=streams,
                 )  # fmt: skip
                 kept = [
                     f if n_samples else conditional.average_chains(m, n_futures) for f, m in steps

@@ -80,7 +80,8 @@ class Coding:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()})
+        saved = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+        return cls(**saved)
 
     @property
     def n_inputs(self) -> int:
@@ -179,9 +180,10 @@ class Coding:
         if math.isinf(value):
             return ValueError(f"{place} is {value}. Infinity is not a value; use NaN for a gap.")
         advice = "Rescale X (divide 8-bit pixels by 255; turn spins s into (s + 1) / 2)."
+        advice = advice if self.scale == 1 else "That was the range of the training data."
         return ValueError(
             f"Bernoulli units need values in [0, {self.scale:g}], but {place} is "
-            f"{value:g}. {advice if self.scale == 1 else 'That was the range of the training data.'}"
+            f"{value:g}. {advice}"
         )
 
     def around(self, augment: Callable[..., Any]) -> Augment:

@@ -62,7 +62,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ) -> Self:
         """A fitted model from arrays with the shapes and meaning of scikit-learn's."""
         weights = np.array(as_matrix(components, "components")[0], np.float32)
-        model = cls(**{"n_components": len(weights)} | options)
+        options.setdefault("n_components", len(weights))
+        model = cls(**options)
         arrays = {
             WEIGHTS: weights.T,
             VISIBLE_BIAS: np.array(as_array(intercept_visible, "intercept_visible"), np.float32),
@@ -204,7 +205,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """E[h | v] for each row, given the values that are present."""
         with self._working():
             machine, rows = self._machine(), self._rows(X)
-            return self._map(rows, lambda v: conditional.features(machine, v, self._key))  # type: ignore[no-any-return]
+            return self._map(rows, lambda v: conditional.features(machine, v, self._key))
 
     def inverse_transform(self, H: Any) -> Floats:
         """E[v | h] for each row of hidden values."""

@@ -86,7 +86,7 @@ class SequenceEstimator(Estimator):
         self._model, self.parameters_ = model, arrays
 
     @property
-    def components_(self) -> NDArray[np.float32]:
+    def components_(self) -> Any:
         """The weights between a hidden frame and its own visible frame, as (hidden, visible)."""
         weights = self.parameters_[WEIGHTS]
         return weights.reshape(-1, *weights.shape[-2:])[0].T
@@ -231,7 +231,7 @@ class SequenceEstimator(Estimator):
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         passed = {name: options[name] for name in ("lengths", "inputs") if name in options}
-        return self.fit(X, **options).transform(X, **passed)  # type: ignore[attr-defined]
+        return self.fit(X, **options).transform(X, **passed)
 
     def score_samples(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Doubles:
         """The log-likelihood of each whole sequence, in nats."""
@@ -255,7 +255,7 @@ class SequenceEstimator(Estimator):
     def denoise(
         self, X: Any, layer: int = 1, n_rounds: int = 1, *, lengths: Any = None, inputs: Any = None
     ) -> Any:
-        """The likely clean frames. Each sequence's kind and amount of noise are inferred from it."""
+        """The likely clean frames. Each sequence's noise is inferred from it."""
         arguments.check_count("n_rounds", n_rounds)
         if layer not in (1, -1):
             raise ValueError(f"This model has one hidden layer, so layer must be 1, not {layer!r}.")

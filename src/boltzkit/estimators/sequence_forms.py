@@ -25,7 +25,8 @@ class Form:
     def describe(self) -> str:
         shortest, longest = self.lengths.min(), self.lengths.max()
         span = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
-        return f"{len(self.lengths):,} sequence(s) of {span} frames of the shape {self.joined.shape[1:]}"
+        shape = tuple(self.joined.shape[1:])
+        return f"{len(self.lengths):,} sequence(s) of {span} frames of the shape {shape}"
 
     def split(self, values: Any, lengths: Indices | None = None) -> Any:
         """Rows, for all the sequences in order, in the form that went in."""
@@ -111,25 +112,20 @@ def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:
     )
 
 
+def _with_columns(inputs: Any, lengths: Indices) -> Any:
+    """A single known input may come without an axis of its own."""
+    if isinstance(inputs, list | tuple):
+        if [np.shape(part) for part in inputs] == [(length,) for length in lengths]:
+            return np.concatenate(inputs)[:, None]
+        if any(np.ndim(part) > 1 for part in inputs):
+            return inputs
+    is_one_for_each = np.shape(inputs) == (len(lengths), lengths.max()) and lengths.min() > 1
+    return np.reshape(np.asarray(inputs), (-1, 1)) if is_one_for_each or np.ndim(inputs) == 1 else inputs
+
+
 def read_inputs(inputs: Any, lengths: Indices, name: str = "inputs") -> tuple[NDArray[Any], Any]:
     """Known inputs with a row for each frame, and their column names if they have any."""
-    if (
-        isinstance(inputs, list | tuple)
-        and len(inputs) == len(lengths)
-        and all(np.ndim(p) == 1 for p in inputs)
-        and [len(p) for p in inputs] == list(lengths)
-    ):
-        inputs = np.concatenate(inputs)
-    elif (
-        not isinstance(inputs, list | tuple)
-        and np.shape(inputs) == (len(lengths), lengths.max())
-        and len(lengths) != lengths.sum()
-    ):
-        inputs = np.reshape(inputs, -1)
-    is_ragged = isinstance(inputs, list | tuple) and any(np.ndim(part) > 1 for part in inputs)
-    form = read_form(
-        inputs if is_ragged or np.ndim(inputs) != 1 else np.asarray(inputs)[:, None], name=name
-    )
+    form = read_form(_with_columns(inputs, lengths), name=name)
     if form.lengths.sum() != lengths.sum() or (
         form.kind != "joined" and list(form.lengths) != list(lengths)
     ):

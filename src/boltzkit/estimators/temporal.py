@@ -140,4 +140,7 @@ class RNNRBM(CausalEstimator):
         return [Start(max(1, self.order)), *own_past, network]
 
     def _habits(self, coding: Coding) -> Habits:
-        return Habits(20, 32, _scaled(6e-3, coding, self.n_components), (5, 25), prior=1.0)
+        # Sweeps of wide frames take time that is better spent on more updates.
+        most_sweeps = int(np.clip(4000 / coding.width, 5, 25))
+        rate = _scaled(6e-3, coding, self.n_components)
+        return Habits(16, 32, rate, (3, most_sweeps), prior=1.0)

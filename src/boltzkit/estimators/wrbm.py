@@ -163,7 +163,7 @@ class WRBM(SequenceEstimator):
         n_steps: int = 1000,
         random_state: Any = None,
     ) -> Any:
-        """New sequences, annealed over `n_steps` sweeps. A model fitted on grey levels gives those."""
+        """New sequences, annealed over `n_steps` sweeps. A model of grey levels gives those."""
         arguments.check_count("n_steps", n_steps)
         with self._working():
             self._check_generation(n_sequences, n_frames)

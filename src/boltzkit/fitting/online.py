@@ -8,6 +8,7 @@ from torch import Tensor
 
 from boltzkit.fitting.task import Settings, Task
 from boltzkit.inference.keys import derive
+from boltzkit.learning.contrast import Rule
 from boltzkit.learning.loop import Position, Schedule, train
 
 _SETTLING_UPDATES = 2000
@@ -22,6 +23,7 @@ class Online:
         self.task, self.key, self.n_updates = task, key, n_updates
         self.average: Tensor = task.parameters.values.clone()
         self._form: object = None
+        self._rule: Rule
 
     def learn(self, data: Any, settings: Settings, form: object) -> None:
         """One pass over `data`. The rule is rebuilt, keeping its chains, when `form` changes."""

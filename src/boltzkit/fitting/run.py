@@ -70,7 +70,7 @@ class Fit:
         return asdict(self.record), {k: v.cpu().numpy() for k, v in self._tensors().items()}
 
     def restore(self, record: dict[str, Any], arrays: Arrays) -> None:
-        self.record = Record(**record | {"position": Position(**record["position"])})
+        self.record = replace(Record(**record), position=Position(**record["position"]))
         self._restored, self._started = arrays, self._started - self.record.seconds
 
     def run(self) -> None:
@@ -142,7 +142,7 @@ class Fit:
         schedule = self._enter(name, schedule, data, name != _MAIN and not is_trial)
         key, position = derive(self.key, _TRIAL if is_trial else name), record.position
         batches = data.batches(self.settings.batch_size, key, position.update)
-        callbacks = [self._chores]
+        callbacks: list[Callable[[Position], None]] = [self._chores]
         if self.split.held_out is not None and is_watched:
             callbacks.insert(0, self._curve(name, schedule))
         train(self._rule, self._optimiser, batches, schedule, key, position, callbacks)

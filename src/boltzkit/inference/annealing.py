@@ -18,6 +18,9 @@ Doubles = NDArray[np.float64]
 # The biases of the independent units that annealing starts from: a tensor for each layer.
 Base = Sequence[Tensor]
 
+# A fitted base is smoothed as if from this few rows, to cover modes that its chains missed.
+_BASE_ROWS = 20
+
 
 @dataclass(frozen=True)
 class Weights:
@@ -121,4 +124,4 @@ def fit_base(
         by_chain.mean(k, chains.states).unflatten(0, (-1, n_chains)).mean(1)
         for k in range(len(machine.layers))
     ]
-    return base_from_means(machine, means, [100 * n_chains] * len(means))
+    return base_from_means(machine, means, [_BASE_ROWS] * len(means))

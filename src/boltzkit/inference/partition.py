@@ -78,8 +78,8 @@ def annealed(
 class Effort:
     """How hard to work on each of many rows: lengthen AIS until its error is under `tolerance`."""
 
-    n_chains: int = 16
-    n_steps: tuple[int, ...] = (100, 400, 1600, 6400)
+    n_chains: int = 32
+    n_steps: tuple[int, ...] = (200, 800, 3200)
     tolerance: float = 0.1
 
 
@@ -94,7 +94,7 @@ def of_each_row(
         return values, errors
     for rows in row_blocks(len(streams), effort.n_chains * machine.n_units):
         part, places = machine.take(rows), np.arange(len(streams))[rows]
-        base = annealing.fit_base(part, key, effort.n_steps[0] // 2, effort.n_chains, streams[rows])
+        base = annealing.fit_base(part, key, effort.n_steps[0] // 4, effort.n_chains, streams[rows])
         for n_steps in effort.n_steps:
             weights, _ = annealing.anneal(
                 part, base, derive(key, n_steps), n_steps, effort.n_chains, streams[places]

@@ -124,7 +124,7 @@ def spread(
 
 
 def _thread_count(n_jobs: int | None, torch_threads: int) -> int:
-    available = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    available = numba.config.NUMBA_NUM_THREADS
     if _forked:  # An OpenMP pool does not survive a fork.
         return 1
     if n_jobs is None:  # PyTorch's count follows OMP_NUM_THREADS, which joblib sets for workers.

@@ -222,7 +222,7 @@ def sweep(
     """
     arguments = (
         key, streams, (blocks, links, weights, steps, depths), (n_first, n_last, n_free),
-        (bias, base, len(states) // len(bias)), betas, (mean_from, first_mean, last_mean), states, means, log_weights,
-        (inputs, bits),
+        (bias, base, len(states) // len(bias)), betas, (mean_from, first_mean, last_mean),
+        states, means, log_weights, (inputs, bits),
     )  # fmt: skip
     spread(n_threads, loop, states.shape[0], _run_chains, arguments)

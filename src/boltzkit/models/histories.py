@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import torch
 from torch import Tensor
@@ -66,10 +66,10 @@ class History(ABC):
         return visible, hidden
 
     def _readers(
-        self, n_features: int, n_visible: int, n_hidden: int, **options: float
+        self, n_features: int, n_visible: int, n_hidden: int, **options: Any
     ) -> dict[str, Spec]:
         sizes = {"visible": n_visible, "hidden": n_hidden}
-        return {f"{self.name}_{k}": Spec((n_features, n), **options) for k, n in sizes.items()}  # type: ignore[arg-type]
+        return {f"{self.name}_{k}": Spec((n_features, n), **options) for k, n in sizes.items()}
 
 
 def _drop(features: Tensor, share: float, generator: torch.Generator | None) -> Tensor:

@@ -58,7 +58,7 @@ class Rows:
         if sparse.issparse(part):
             part = part.toarray()
         elif np.ma.isMaskedArray(part):
-            part = part.astype(np.float32).filled(np.nan)
+            part = np.ma.filled(part.astype(np.float32), np.nan)
         return np.asarray(
             part if self.scale == 1 else np.divide(part, self.scale, dtype=np.float32)
         )
