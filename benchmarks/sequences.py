@@ -49,7 +49,7 @@ def hidden_links(_: Path) -> None:
 
 
 def standard_balls(_: Path) -> None:
-    model = bk.RNNRBM(300, max_time=240, random_state=0)
+    model = bk.RNNRBM(300, max_time=180, random_state=0)
     balls("standard balls, RNNRBM(300)", model, n_balls=3, size=30, radius=1.2)
 
 
@@ -71,7 +71,7 @@ def music(name: str, max_time: float, folder: Path) -> None:
 
 
 def speed(_: Path) -> None:
-    videos = bouncing_balls(160, 80, random_state=0)
+    videos = bouncing_balls(640, 80, random_state=0)
     print(f"4,000 standard videos: {seconds(lambda: bouncing_balls(4000, 100, 3, 30, 1.2)):.1f} s")
     for kind, order, window in [(bk.TRBM, 4, 8), (bk.RNNRBM, 0, 16)]:
         options = {
@@ -83,12 +83,12 @@ def speed(_: Path) -> None:
         peer, name = Eager(400, 200, order), kind.__name__
         their_fit = partial(peer.fit, torch.from_numpy(videos), 32, window, 10)
         compare(
-            f"{name} training, 12,800 frames, CD-10",
+            f"{name} training, 51,200 frames, CD-10",
             partial(kind(200, n_iter=1, **options).fit, videos),
             their_fit,
             3,
         )
-        ours = kind(200, n_iter=20, random_state=0, **options).fit(videos)
+        ours = kind(200, n_iter=5, random_state=0, **options).fit(videos)
         for n in (1, 16, 128):
             compare(
                 f"{name} sampling, {n} x 100 frames, 50 sweeps",
@@ -128,5 +128,5 @@ if __name__ == "__main__":
     parts = {
         part.__name__: part for part in (speed, growth, thesis_balls, hidden_links, standard_balls)
     }
-    corpora = {"jsb_chorales": 240, "piano_midi": 420}
+    corpora = {"jsb_chorales": 150, "piano_midi": 300}
     run(parts | {name: partial(music, name, time) for name, time in corpora.items()}, __doc__)

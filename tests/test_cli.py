@@ -118,3 +118,14 @@ def test_sequence_commands(run, kind):
     run("forecast m.safetensors balls.npz --frames 4 -o future.npy", 2 if "wrbm" in kind else 0)
     if "wrbm" not in kind:
         np.testing.assert_array_equal(np.load("future.npy"), model.forecast(videos, 4))
+
+
+def test_a_table_sorted_by_time_keeps_its_sequences_and_their_names(run):
+    table = pd.DataFrame({"sequence": [7, 3] * 6, "time": np.arange(12) // 2, "on": [0, 1] * 6})
+    table.to_csv("log.csv", index=False)
+    assert (
+        "2 sequence(s) of 6 frames"
+        in run("fit log.csv --model crbm --hidden 2 -o m.safetensors").err
+    )
+    run("forecast m.safetensors log.csv --frames 2 -o future.csv")
+    assert pd.read_csv("future.csv").round().to_numpy().tolist() == [[7, 0], [7, 0], [3, 1], [3, 1]]

@@ -131,6 +131,9 @@ def test_mistakes_are_named():
         (lambda: model.fit(np.zeros((5, 3)), lengths=[2, 2]), "add up to 4"),
         (lambda: model.fit(np.zeros((5, 3)), inputs=np.zeros((4, 1))), "a row for each frame"),
         (lambda: bk.TRBM(connections=("hv",)).fit(rings(5)), "'hv'"),
+        (lambda: model.fit(np.zeros((5, 3)), [2, 3]), "Pass it by name"),
+        (lambda: model.fit([np.zeros(6), np.zeros(6)]), "frames or series"),
+        (lambda: model.fit([np.zeros((2, 3)), np.full((2, 3), 7)]), r"X\[1\]\[0, 0\] is 7"),
         (lambda: bk.WRBM(order=1, stride=3).fit(rings(5)), "stride"),
         (lambda: bk.TRBM(order=10**9).fit(rings(5)), "GiB"),
         (lambda: bk.CRBM(augment=lambda x, _: 2 * x).fit(rings(5)), "augment gave"),
@@ -190,3 +193,68 @@ def test_fresh_videos_can_feed_a_fit():
         np.square(model.predict_next(test) - test)[:, 2:].mean()
         < np.square(np.diff(test, axis=1)).mean()
     )
+
+
+def test_cuts_in_long_sequences_are_not_learned_as_beginnings():
+    sequences = np.zeros((30, 400, 2))
+    sequences[:, 0, 0] = 1
+    model = bk.CRBM(2, order=1, n_iter=15, weight_decay=0, random_state=0).fit(sequences)
+    assert model.predict_next(sequences[:1])[0, 0, 0] > 0.8
+
+
+@given(st.lists(st.integers(1, 200), min_size=1, max_size=6), st.integers(1, 9), st.integers(0, 12))
+def test_one_pass_learns_from_every_frame(lengths, window, n_context):
+    lengths = np.array(lengths)
+    places = np.arange(lengths.sum())[:, None]
+    data = Sequences(Rows(places), places[:, :0], np.cumsum(lengths) - lengths, lengths)
+    lanes, seen = Lanes(data, window, 4 * window, n_context, stagger=False), set()
+    n_lanes, n_batches = lanes.one_pass(3, 0)
+    for _, batch in zip(range(n_batches), lanes.batches(n_lanes, 0, 0), strict=False):
+        for frames, length, skipped in zip(
+            batch.frames, batch.lengths, batch.n_context, strict=True
+        ):
+            seen.update(frames[max(skipped, 0) : length, 0])
+    assert len(seen) == len(places)
+
+
+def test_a_short_first_chunk_does_not_shorten_the_window():
+    model = quick(MODELS[-1]).partial_fit(rings(1))
+    assert model._online.task.lanes(None).window == 12
+
+
+def test_a_file_holds_the_model_that_was_fitted(tmp_path):
+    model = quick(bk.TRBM(2, connections=frozenset(["vv", "hh"]))).fit(rings(9))
+    model.set_params(order=1).save(tmp_path / "model")
+    assert bk.load(tmp_path / "model").score(rings(9)) == model.score(rings(9))
+
+
+def test_frames_keep_their_names_beside_empty_sequences_and_arrays_stay_arrays():
+    table = pd.DataFrame(rings(9)[0], columns=list("abcde"))
+    model, turned = quick(MODELS[1]).fit([table, []]), table[list("edcba")]
+    np.testing.assert_array_equal(
+        model.score_samples([turned, []]), [model.score_samples(table)[0], 0]
+    )
+    pd.testing.assert_frame_equal(
+        model.forecast(turned, 2), model.forecast(table, 2)[list("edcba")]
+    )
+    np.testing.assert_array_equal(model.impute(np.stack(rings(9))), np.stack(rings(9)))
+    assert model.stream().step(dict(turned.iloc[0])).log_likelihood == pytest.approx(
+        model.score(table[:1])
+    )
+    assert list(model.set_output(transform="pandas").transform(table))[:1] == ["crbm0"]
+
+
+def test_blank_frames_do_not_raise_the_score():
+    model, (sequence,) = quick(MODELS[1]).fit(rings(9)), rings(9)
+    assert model.score(np.vstack([sequence, sequence * np.nan])) == pytest.approx(
+        model.score(sequence)
+    )
+
+
+def test_inputs_keep_their_precision_and_their_masks():
+    inputs = pd.DataFrame({"time": 1_700_000_000 + np.arange(9), "level": np.ones(9)})
+    assert quick(MODELS[1]).fit(rings(9), inputs=inputs)._coding.input_scales[0] == pytest.approx(
+        np.arange(9).std()
+    )
+    with pytest.raises(ValueError, match="must be known"):
+        quick(MODELS[1]).fit(rings(9), inputs=np.ma.masked_equal(np.arange(9), 3))

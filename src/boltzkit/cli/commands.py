@@ -110,6 +110,9 @@ def fit(
     if valid is not None:
         held_out = read_data(valid, estimator)
         extra |= {"X_valid": held_out.values} | held_out.options("valid_")
+    if not resume and checkpoint.exists():
+        kept = checkpoint.replace(f"{checkpoint}.old")
+        say(f"Starting afresh. An unfinished fit was here, and is now {kept}.")
     try:
         estimator.fit(train.values, resume=resume, **extra)
     except KeyboardInterrupt:
@@ -209,7 +212,7 @@ def forecast(
     files.check_sequence_output(output, estimator, model, data)
     given = files.read_data(data, estimator)
     futures = estimator.forecast(files.as_list(given), frames)
-    files.write_sequences(output, estimator, futures, replace(given, passed=None))
+    files.write_sequences(output, estimator, futures, given.for_future())
 
 
 @app.command()

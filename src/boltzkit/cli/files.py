@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,11 @@ class Data:
     def options(self, prefix: str = "") -> dict[str, Any]:
         return {} if self.lengths is None else {f"{prefix}lengths": self.lengths}
 
+    def for_future(self) -> "Data":
+        """Of the columns that pass through, only the sequences' names hold for later frames."""
+        has_ids = self.passed is not None and _SEQUENCE in self.passed
+        return replace(self, passed=self.passed[[_SEQUENCE]] if has_ids else None)
+
 
 def is_sequential(model: Any) -> bool:
     return hasattr(model, "denoise")
@@ -64,9 +69,18 @@ def read_data(source: PathLike, model: Any) -> Data:
     else:
         passed = identifier_columns(data)
     if is_sequential(model) and _SEQUENCE in data.columns:
-        numbers = data[_SEQUENCE].to_numpy()
-        lengths = np.diff([0, *np.flatnonzero(numbers[1:] != numbers[:-1]) + 1, len(numbers)])
-        passed = [_SEQUENCE, *(name for name in passed if name != _SEQUENCE)]
+        numbers = pd.factorize(data[_SEQUENCE])[0]
+        if (numbers < 0).any():
+            raise ValueError(f"Row {numbers.argmin() + 1} of {source} has no {_SEQUENCE}.")
+        data, lengths = (
+            data.iloc[numbers.argsort(kind="stable")].reset_index(drop=True),
+            np.bincount(numbers),
+        )
+        if not hasattr(model, "feature_names_in_"):  # Times start again in each sequence.
+            passed += identifier_columns(
+                data[data[_SEQUENCE] == data[_SEQUENCE][lengths[: lengths.argmax()].sum()]]
+            )
+        passed = [name for name in data.columns if name == _SEQUENCE or name in passed]
     if not passed:
         return Data(data)
     names = [repr(name) if isinstance(name, str) else f"column {name + 1}" for name in passed[:10]]
@@ -109,7 +123,7 @@ def write_sequences(
     if suffix == ".gif":
         plotting.save_gif(model, results, output)
     elif suffix in plotting.PICTURES:
-        plotting.save(plotting.sequence(model, results[0]), output)
+        plotting.save(plotting.sequence(model, max(results, key=len)), output)
     elif suffix == ".npz":
         io.write_sequences(output, np.concatenate(results), lengths)
     elif suffix == ".npy":
@@ -121,9 +135,12 @@ def write_sequences(
         io.write(output, results[0] if is_single else np.stack(results))
     else:
         passed = None if source is None else source.passed
-        if passed is None or len(passed) != sum(lengths):
-            numbers = np.repeat(np.arange(len(lengths)), lengths)
-            passed = pd.DataFrame({_SEQUENCE: numbers}) if len(lengths) > 1 else None
+        if passed is None or len(passed) != sum(lengths) or list(passed) == [_SEQUENCE]:
+            has_ids = passed is not None and _SEQUENCE in passed
+            ids = np.asarray(passed[_SEQUENCE].unique()) if has_ids else np.arange(len(lengths))
+            passed = (
+                pd.DataFrame({_SEQUENCE: ids.repeat(lengths)}) if has_ids or len(ids) > 1 else None
+            )
         write_rows(output, np.concatenate(results), names, passed)
 
 

@@ -164,6 +164,8 @@ class Estimator(BaseEstimator, ABC):
         self.n_features_in_, self.visible_ = coding.width, "bernoulli"
         if coding.columns is not None:
             self.feature_names_in_ = np.array(coding.columns, object)
+        # `set_params` after a fit must not change what the saved arrays mean.
+        self._fitted_with = saving.saved_arguments(self)
         self.history_: list[dict[str, float]] = []
         self.n_updates_, self.weight_decay_ = 0, 0.0
         self._set_arrays(arrays)

@@ -1,4 +1,4 @@
-"""The methods of every causal sequence model. None of them looks ahead."""
+"""The methods of every causal sequence model. Only `denoise` looks ahead."""
 
 import math
 from abc import abstractmethod
@@ -13,6 +13,7 @@ from torch import Tensor
 from boltzkit.estimators import arguments
 from boltzkit.estimators.base import given
 from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.containers import as_frame, frame_kind, make_frame
 from boltzkit.estimators.sequence_base import SequenceEstimator
 from boltzkit.estimators.stream import Stream
 from boltzkit.evaluation import frames
@@ -226,14 +227,15 @@ class CausalEstimator(SequenceEstimator):
 
     def _as_future(self, form: Any, values: Block, n_frames: int) -> Any:
         coding, lengths = self._coding, np.full(len(form.lengths), n_frames)
-        values = coding.decode(values)
-        if coding.frame_kind is None:
-            given_shape = form.joined.shape[1:]
-            shape = given_shape if math.prod(given_shape) == coding.width else coding.shape
+        values, frame = coding.decode(values), as_frame(form.joined)
+        if frame is None:
+            is_known = math.prod(form.joined.shape[1:]) == coding.width
+            shape = form.joined.shape[1:] if is_known else coding.shape
             return form.split(values.reshape(-1, *shape), lengths)
-        if form.kind == "joined":
-            return coding.present(values)
-        return [coding.present(part) for part in np.split(values, len(lengths))]
+        kind = frame_kind(form.parts[0] if form.parts else form.joined) or "pandas"
+        parts = np.split(coding.arrange(values, frame), len(lengths) if form.parts else 1)
+        tables = [make_frame(kind, part, frame.columns) for part in parts]
+        return tables if form.parts else tables[0]
 
     def stream(self, learn: bool = False) -> Stream:
         """Take one sequence a frame at a time, in constant memory. `learn` keeps training on it."""

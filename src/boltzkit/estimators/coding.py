@@ -19,6 +19,9 @@ from boltzkit.estimators.containers import (
 )
 from boltzkit.storage.rows import Augment, Rows, rows_per_block
 
+# The size of data that comes in chunks, whose end is not known.
+PLENTY = 10**9
+
 
 def as_matrix(data: Any, name: str = "X") -> tuple[Any, tuple[int, ...]]:
     """A matrix with a row for each case, and the shape that a row had."""
@@ -76,7 +79,9 @@ class Coding:
             scale = 255 if top > (1 if is_chunk else 127) else max(top, 1)
         coding = cls(shape, float(scale), _names(frame), frame_kind(data))
         rows = coding.check(matrix)
-        return replace(coding, is_grey=not rows.is_binary, n_rows=len(rows)), rows
+        return replace(
+            coding, is_grey=not rows.is_binary, n_rows=PLENTY if is_chunk else len(rows)
+        ), rows
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -91,7 +96,7 @@ class Coding:
         """Known inputs are standardised, so that their units do not matter."""
         means, scales = (
             inputs.mean(axis=0),
-            np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), 1),
+            np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), np.abs(inputs[0]) + 1),
         )
         return replace(
             self,
@@ -130,10 +135,10 @@ class Coding:
                 raise ValueError(f"X {problem}: {', '.join(map(repr, odd[:5]))}{more}.")
         return frame[list(self.columns)]
 
-    def rows(self, data: Any, owner: str) -> Rows:
+    def rows(self, data: Any, owner: str, name: str = "X") -> Rows:
         """Check data for a fitted model. A frame's columns are matched by name."""
         frame = as_frame(data)
-        matrix, shape = as_matrix(data if frame is None else self._align(frame))
+        matrix, shape = as_matrix(data if frame is None else self._align(frame), name)
         if matrix.shape[1] != self.width:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {owner} is expecting {self.width} "
@@ -142,7 +147,7 @@ class Coding:
         given, learned = ([size for size in sizes if size > 1] for sizes in (shape, self.shape))
         if len(given) > 1 and len(learned) > 1 and given != learned:
             raise ValueError(f"X has cases of the shape {shape}, but {owner} learned {self.shape}.")
-        return self.check(matrix)
+        return self.check(matrix, name)
 
     def check(self, matrix: Any, name: str = "X") -> Rows:
         is_masked = np.ma.isMaskedArray(matrix)
@@ -164,7 +169,7 @@ class Coding:
                 )
             top, has_gaps = max(top, float(high)), has_gaps or bool(np.isnan(block).any())
             is_binary = is_binary and not ((block > 0) & (block < self.scale)).any()
-        if self.scale == 255 and 0 < top <= 1 and (values.dtype != np.uint8 or len(values) > 1):
+        if self.scale == 255 and 0 < top <= 1 and values.dtype != np.uint8 and len(values) > 1:
             raise ValueError(
                 "This model was fitted on grey levels from 0 to 255, but X lies within [0, 1]. "
                 "Multiply X by 255."
@@ -231,7 +236,7 @@ class Coding:
         own = np.ma.filled(own.astype(np.result_type(own.dtype, np.float32)), np.nan)
         result = np.where(np.isnan(own), self.arrange(self.decode(filled), data), own)
         if frame is None:
-            return result if self.frame_kind is None else self.present(result.reshape(filled.shape))
+            return result
         return make_frame(frame_kind(data) or "pandas", result, frame.columns, frame.index)
 
     def like(self, values: NDArray[Any], data: Any) -> Any:

@@ -1,6 +1,7 @@
 """The containers that users hold data in, as plain matrices."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,11 @@ def identifier_columns(frame: Any) -> list[Any]:
     return [name for name, column in frame.items() if len(frame) and identifies(column)]
 
 
-def _frame_values(frame: Any) -> Any:
+def _frame_values(frame: Any, mixed: type) -> Any:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
         is_uniform = frame.dtypes.nunique() <= 1
-        return frame.to_numpy() if is_uniform else frame.to_numpy(np.float32)
-    values = np.empty(frame.shape, np.float32)
+        return frame.to_numpy() if is_uniform else frame.to_numpy(mixed)
+    values = np.empty(frame.shape, mixed)
     for number, (name, column) in enumerate(frame.items()):
         try:
             if column.dtype.kind in "mMc":
@@ -66,10 +67,15 @@ def _frame_values(frame: Any) -> Any:
     return values
 
 
-def as_array(data: Any, name: str = "X") -> Any:
-    """A numeric array, masked array or CSR matrix, sharing the user's memory where it can."""
+def as_array(data: Any, name: str = "X", mixed: type = np.float32) -> Any:
+    """A numeric array, masked array or CSR matrix, sharing the user's memory where it can.
+
+    A frame whose columns have several types is converted to `mixed`.
+    """
+    if isinstance(data, Iterator):
+        raise ValueError(f"{name} must be an array or a list here, not an iterator.")
     if (frame := as_frame(data)) is not None:
-        return _frame_values(frame)
+        return _frame_values(frame, mixed)
     if isinstance(data, torch.Tensor):
         data = data.detach().cpu()
         data = data.float() if data.dtype == torch.bfloat16 else data

@@ -151,7 +151,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         def prepare(key: int) -> Job:
             coding, everything = Coding.learn(X, may_scale=self.visible == "auto")
             rows, kept = rbm_fit.weighted(everything, sample_weight)
-            valid = None if X_valid is None else coding.rows(X_valid, type(self).__name__)
+            valid = (
+                None if X_valid is None else coding.rows(X_valid, type(self).__name__, "X_valid")
+            )
             codes = (
                 None if groups is None else splitting.check_groups(groups, len(everything))[kept]
             )
@@ -229,7 +231,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                     machine, visible, self._fresh_key() if draw else self._key, draw
                 )
 
-            return self._coding.fill(X, self._map(rows, fill))
+            filled = self._coding.fill(X, self._map(rows, fill))
+            is_plain = isinstance(filled, np.ndarray) and self._coding.frame_kind
+            return self._coding.present(filled.reshape(len(rows), -1)) if is_plain else filled
 
     def energy(self, V: Any, H: Any) -> Doubles:
         """-log p(v, h) - log Z for each pair of rows."""

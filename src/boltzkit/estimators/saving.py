@@ -19,19 +19,23 @@ _FIT_PREFIX = "fit/"
 
 
 def _plain(value: Any) -> Any:
-    """An argument as JSON. One that is code or has a state, such as a generator, becomes None."""
-    if isinstance(value, np.generic):
-        return value.item()
+    """An argument as JSON. Code is recorded by name, and a generator not at all."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
     if isinstance(value, Fraction):
         return {"fraction": [value.numerator, value.denominator]}
-    if isinstance(value, tuple | list | set):
-        return [_plain(item) for item in value]
+    if isinstance(value, tuple | list | set | frozenset):
+        return [
+            _plain(item) for item in (value if isinstance(value, tuple | list) else sorted(value))
+        ]
+    if callable(value):
+        return {"code": getattr(value, "__name__", type(value).__name__)}
     return value if isinstance(value, str | int | float) else None
 
 
 def _rich(value: Any) -> Any:
     if isinstance(value, dict):
-        return Fraction(*value["fraction"])
+        return Fraction(*value["fraction"]) if "fraction" in value else None
     return tuple(value) if isinstance(value, list) else value
 
 
@@ -46,7 +50,7 @@ def _kind(model: Any) -> str:
 
 
 def _describe(model: Any) -> dict[str, Any]:
-    return {"model": _kind(model), "arguments": saved_arguments(model), **model._description()}
+    return {"model": _kind(model), "arguments": model._fitted_with, **model._description()}
 
 
 def summary(model: Any) -> dict[str, Any]:
@@ -60,7 +64,7 @@ def summary(model: Any) -> dict[str, Any]:
         "n_updates": model.n_updates_,
         "weight_decay": model.weight_decay_,
         "held_out_log_likelihood": model.history_[-1]["log_likelihood"] if model.history_ else None,
-        "arguments": saved_arguments(model),
+        "arguments": model._fitted_with,
     }
 
 

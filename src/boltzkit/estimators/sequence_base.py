@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
 from boltzkit.estimators import arguments, sequence_fit, splitting
 from boltzkit.estimators.base import Estimator, Job
-from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.coding import PLENTY, Coding
 from boltzkit.estimators.sequence_fit import Habits
 from boltzkit.estimators.sequence_forms import Form, read_form, read_inputs
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr
@@ -28,12 +28,21 @@ from boltzkit.storage.rows import Block, Rows
 from boltzkit.storage.sequences import Sequences
 
 
+def _refuse_lengths_as_y(X: Any, y: Any) -> None:
+    """hmmlearn takes `lengths` second, where scikit-learn puts a `y` that is ignored."""
+    shape = getattr(X, "shape", ())
+    if y is None or len(shape) < 2 or len(y) == shape[0]:
+        return
+    if all(isinstance(item, int | np.integer) for item in y) and sum(y) == shape[0]:
+        raise ValueError("The second argument looks like lengths. Pass it by name: lengths=...")
+
+
 def _sequences(form: Form, rows: Rows, inputs: Block) -> Sequences:
     return Sequences(rows, inputs, np.cumsum(form.lengths) - form.lengths, form.lengths)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class SequenceEstimator(Estimator):
+class SequenceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Sequences are a list of (n_frames, ...) arrays, one (n_sequences, n_frames, ...) array, or
     a matrix or data frame of frames, cut by `lengths=`. Results come back in the same form.
 
@@ -99,13 +108,20 @@ class SequenceEstimator(Estimator):
     def intercept_hidden_(self) -> Any:
         return self.parameters_[HIDDEN_BIAS][0]
 
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.intercept_hidden_)
+
     def _tensors(self) -> dict[str, Tensor]:
         return {name: self._tensor(array) for name, array in self.parameters_.items()}
 
     def _learn_coding(
         self, form: Form, inputs: Any, is_chunk: bool = False
     ) -> tuple[Coding, Sequences]:
-        coding, rows = Coding.learn(form.joined, self.visible == "auto", is_chunk)
+        try:
+            coding, rows = Coding.learn(form.joined, self.visible == "auto", is_chunk)
+        except ValueError as error:
+            raise form.locate(error, "X") from None
         if inputs is not None:
             coding = coding.with_inputs(*read_inputs(inputs, form.lengths))
         self.layout_ = form.describe()
@@ -122,16 +138,25 @@ class SequenceEstimator(Estimator):
         return coding.code_inputs(*read_inputs(inputs, lengths, name))
 
     def _read(
-        self, X: Any, lengths: Any, inputs: Any, coding: Coding | None = None
+        self,
+        X: Any,
+        lengths: Any,
+        inputs: Any,
+        coding: Coding | None = None,
+        is_valid: bool = False,
     ) -> tuple[Form, Sequences]:
-        coding, form = coding or self._coding, read_form(X, lengths)
+        name, inputs_name = ("X_valid", "valid_inputs") if is_valid else ("X", "inputs")
+        coding, form = coding or self._coding, read_form(X, lengths, name)
         if form.lengths.sum() == 0:
             rows = Rows(np.zeros((0, coding.width), np.float32))
         elif form.kind == "array" and np.shape(X)[1:] == coding.shape != form.joined.shape[1:]:
             raise ValueError(f"X looks like one video of frames {coding.shape}. Pass it as [X].")
         else:
-            rows = coding.rows(form.joined, type(self).__name__)
-        return form, _sequences(form, rows, self._inputs(coding, inputs, form.lengths))
+            try:
+                rows = coding.rows(form.joined, type(self).__name__, name)
+            except ValueError as error:
+                raise form.locate(error, name) from None
+        return form, _sequences(form, rows, self._inputs(coding, inputs, form.lengths, inputs_name))
 
     def _as_frames(self, form: Form, values: Block, is_decoded: bool = False) -> Any:
         """Visible values, in the user's units and in the form that went in."""
@@ -157,6 +182,7 @@ class SequenceEstimator(Estimator):
         biases of a causal model. Without `X_valid`, whole sequences (whole `groups`, if given)
         are held out or, where there are few, the end of each.
         """
+        _refuse_lengths_as_y(X, y)
         is_endless = isinstance(X, Iterator)
         if is_endless and (
             resume or self.n_iter != "auto" or not (lengths is inputs is groups is None)
@@ -165,7 +191,7 @@ class SequenceEstimator(Estimator):
 
         def prepare(key: int) -> Job:
             form = read_form(next(X, []) if is_endless else X, lengths)
-            coding, data = self._learn_coding(form, inputs)
+            coding, data = self._learn_coding(form, inputs, is_endless)
             if is_wanted(self.verbose):
                 print(f"Read {self.layout_}", file=sys.stderr)
             codes = (
@@ -179,7 +205,10 @@ class SequenceEstimator(Estimator):
                     data, self.validation_fraction, codes, key
                 )
             else:
-                train, held_out = data, self._read(X_valid, valid_lengths, valid_inputs, coding)[1]
+                train, held_out = (
+                    data,
+                    self._read(X_valid, valid_lengths, valid_inputs, coding, True)[1],
+                )
                 if held_out.n_frames == 0:
                     raise ValueError("X_valid has no frames.")
             task, whole = self._prepare(coding, data)
@@ -195,6 +224,7 @@ class SequenceEstimator(Estimator):
         self, X: Any, y: Any = None, *, lengths: Any = None, inputs: Any = None
     ) -> Self:
         """Go on learning, with one pass over more sequences. Nothing is held out."""
+        _refuse_lengths_as_y(X, y)
         self._check_arguments()
         is_new = not self.__sklearn_is_fitted__()
         with self._threads(repeatable=True), torch.no_grad():
@@ -209,8 +239,10 @@ class SequenceEstimator(Estimator):
     def _learn_online(self, coding: Coding, data: Sequences, is_new: bool) -> None:
         if not is_new and self._structure(coding).specs() != self._model.specs():
             raise ValueError("The arguments no longer describe the fitted model. Call fit instead.")
+        if not is_new and not data.frames.is_binary:
+            self._coding = replace(coding, is_grey=True)
         if not hasattr(self, "_online"):
-            task, lanes = self._prepare(coding, data)
+            task, lanes = self._prepare(replace(coding, n_rows=PLENTY), data)
             if is_new:
                 key = arguments.key_from(self.random_state)
                 task.initialise(lanes, key)
@@ -231,7 +263,7 @@ class SequenceEstimator(Estimator):
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         passed = {name: options[name] for name in ("lengths", "inputs") if name in options}
-        return self.fit(X, **options).transform(X, **passed)
+        return self.fit(X, y, **options).transform(X, **passed)
 
     def score_samples(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Doubles:
         """The log-likelihood of each whole sequence, in nats."""
@@ -242,14 +274,16 @@ class SequenceEstimator(Estimator):
         """The log-likelihood a frame, with `.value`, `.stderr`, `.method` and `.data_stderr`."""
         with self._working():
             _, data = self._read(X, lengths, inputs)
-            if (n := data.n_frames) == 0:
-                raise ValueError("X has no frames to score.")
+            sizes = data.count_observed()
+            if (n := int(sizes.sum())) == 0:
+                raise ValueError("X has no frames with values to score.")
             totals, stderr, method = self._totals(data)
-        spread = data_stderr(totals[data.lengths > 0], data.lengths[data.lengths > 0].astype(float))
+        spread = data_stderr(totals[sizes > 0], sizes[sizes > 0].astype(float))
         return Likelihood(float(totals.sum() / n), stderr / n, method, n, spread)
 
     def score(self, X: Any, y: Any = None, *, lengths: Any = None, inputs: Any = None) -> float:
-        """The mean log-likelihood of a frame, in nats. For grey levels it is a lower bound."""
+        """The mean log-likelihood of a frame that is not all gaps. For grey levels, a bound."""
+        _refuse_lengths_as_y(X, y)
         return self.log_likelihood(X, lengths=lengths, inputs=inputs).value
 
     def denoise(

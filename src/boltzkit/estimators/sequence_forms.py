@@ -1,5 +1,6 @@
 """The forms that users hold sequences in, and results put back into them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,20 @@ class Form:
         shape = tuple(self.joined.shape[1:])
         return f"{len(self.lengths):,} sequence(s) of {span} frames of the shape {shape}"
 
+    def locate(self, error: ValueError, name: str) -> ValueError:
+        """An error about a row of the joined frames, told by sequence and frame."""
+
+        def place(match: re.Match[str]) -> str:
+            ends = np.cumsum(self.lengths)
+            number = ends.searchsorted(int(match[1]), "right")
+            return f"{name}[{number}][{int(match[1]) - ends[number] + self.lengths[number]},"
+
+        return (
+            error
+            if self.kind == "joined"
+            else ValueError(re.sub(rf"{name}\[(\d+),", place, str(error)))
+        )
+
     def split(self, values: Any, lengths: Indices | None = None) -> Any:
         """Rows, for all the sequences in order, in the form that went in."""
         lengths = self.lengths if lengths is None else lengths
@@ -38,12 +53,13 @@ class Form:
         pieces = [values[end - n : end] for end, n in zip(np.cumsum(lengths), lengths, strict=True)]
         if as_frame(values) is None:
             return pieces
-        like = (as_frame(part) for part in self.parts)
         return [
-            make_frame(
+            piece
+            if (own := as_frame(part)) is None or own.empty
+            else make_frame(
                 frame_kind(part) or "pandas", piece[own.columns].to_numpy(), own.columns, own.index
             )
-            for piece, part, own in zip(pieces, self.parts, like, strict=True)
+            for piece, part in zip(pieces, self.parts, strict=True)
         ]
 
 
@@ -57,16 +73,19 @@ def _check_lengths(lengths: Any, n_frames: int) -> Indices:
 
 
 def _join(parts: list[Any], name: str) -> Any:
-    if all(as_frame(part) is not None for part in parts):
+    frames = {n: as_frame(part) for n, part in enumerate(parts) if np.shape(part)[0]}
+    if any(frame is not None for frame in frames.values()):
         import pandas as pd
 
-        frames = [as_frame(part) for part in parts]
-        for number, frame in enumerate(frames):
-            if odd := set(frame.columns) ^ set(frames[0].columns):
+        first = next(number for number, frame in frames.items() if frame is not None)
+        for number, frame in frames.items():
+            if frame is None:
+                raise ValueError(f"{name}[{first}] is a data frame, but {name}[{number}] is not.")
+            if odd := set(frame.columns) ^ set(frames[first].columns):
                 raise ValueError(
-                    f"{name}[0] and {name}[{number}] differ in the column {odd.pop()!r}."
+                    f"{name}[{first}] and {name}[{number}] differ in the column {odd.pop()!r}."
                 )
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat(frames.values(), ignore_index=True)
     arrays = {n: as_array(part, name) for n, part in enumerate(parts) if np.shape(part)[0]}
     if not arrays:
         shapes = [np.shape(part) for part in parts if np.ndim(part) > 1]
@@ -81,14 +100,23 @@ def _join(parts: list[Any], name: str) -> Any:
     if any(hasattr(array, "tocsr") for array in arrays.values()):
         from scipy import sparse
 
-        return sparse.vstack([sparse.csr_array(array) for array in arrays.values()], "csr")
+        plain = (
+            np.ma.filled(a.astype(float), np.nan) if np.ma.isMaskedArray(a) else a
+            for a in arrays.values()
+        )
+        return sparse.vstack([sparse.csr_array(array) for array in plain], "csr")
     is_masked = any(np.ma.isMaskedArray(array) for array in arrays.values())
     return (np.ma.concatenate if is_masked else np.concatenate)(list(arrays.values()))
 
 
 def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:
-    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1:
+    if getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1:
         data = list(data)
+    if isinstance(data, list | tuple) and data and all(getattr(p, "ndim", 0) == 1 for p in data):
+        raise ValueError(
+            f"{name} is a list of 1-D arrays, which could be frames or series. Pass "
+            f"np.stack({name}) for one sequence, or [x[:, None] for x in {name}] for several."
+        )
     if isinstance(data, list | tuple) and any(np.ndim(part) > 1 for part in data):
         if lengths is not None:
             raise ValueError(
@@ -107,6 +135,8 @@ def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:
     if len(joined.shape) == 2:
         return Form("joined", np.array([joined.shape[0]]), joined)
     n_sequences, n_frames, *shape = joined.shape
+    if n_sequences == 0:
+        raise ValueError(f"{name} has no sequences.")
     return Form(
         "array", np.full(n_sequences, n_frames), joined.reshape(n_sequences * n_frames, *shape)
     )
@@ -116,11 +146,15 @@ def _with_columns(inputs: Any, lengths: Indices) -> Any:
     """A single known input may come without an axis of its own."""
     if isinstance(inputs, list | tuple):
         if [np.shape(part) for part in inputs] == [(length,) for length in lengths]:
-            return np.concatenate(inputs)[:, None]
+            return np.ma.concatenate([as_array(part, "inputs") for part in inputs])[:, None]
         if any(np.ndim(part) > 1 for part in inputs):
             return inputs
     is_one_for_each = np.shape(inputs) == (len(lengths), lengths.max()) and lengths.min() > 1
-    return np.reshape(np.asarray(inputs), (-1, 1)) if is_one_for_each or np.ndim(inputs) == 1 else inputs
+    return (
+        as_array(inputs, "inputs", np.float64).reshape(-1, 1)
+        if is_one_for_each or np.ndim(inputs) == 1
+        else inputs
+    )
 
 
 def read_inputs(inputs: Any, lengths: Indices, name: str = "inputs") -> tuple[NDArray[Any], Any]:
@@ -134,7 +168,8 @@ def read_inputs(inputs: Any, lengths: Indices, name: str = "inputs") -> tuple[ND
             f"sequence(s). It has {form.describe()}."
         )
     frame = as_frame(form.joined)
-    values = np.ma.filled(as_array(form.joined, name).astype(np.float64), np.nan)
+    values = as_array(form.joined, name, np.float64).astype(np.float64)
+    values = values.toarray() if hasattr(values, "toarray") else np.ma.filled(values, np.nan)
     values = values.reshape(len(values), int(np.prod(values.shape[1:])))
     if len(bad := np.argwhere(~np.isfinite(values))):
         raise ValueError(f"{name} must be known, but row {bad[0, 0]} has {values[tuple(bad[0])]}.")

@@ -1,5 +1,6 @@
 """A causal model that is given one frame at a time."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.estimators.base import given
+from boltzkit.estimators.containers import as_array
 from boltzkit.evaluation.frames import log_likelihoods
 from boltzkit.inference import conditional
 from boltzkit.inference.partition import Effort
@@ -111,8 +113,15 @@ class Stream:
 
 
 def _as_row(values: Any) -> Any:
-    if values is None or hasattr(values, "columns"):
+    """One frame, or its inputs, as data with a single row."""
+    if values is None:
+        return None
+    if isinstance(values, Mapping) or hasattr(values, "to_frame"):
+        import pandas as pd
+
+        return pd.DataFrame([dict(values)] if hasattr(values, "keys") else [list(values)])
+    if hasattr(values, "columns") and len(values) != 1:
+        raise ValueError(f"A stream takes one frame at a time, not {len(values)} rows.")
+    if hasattr(values, "columns"):
         return values
-    if hasattr(values, "to_frame") and hasattr(values, "index"):  # A row of a pandas frame.
-        return values.to_frame().T
-    return np.asanyarray(values)[None]
+    return values.toarray().reshape(1, -1) if hasattr(values, "toarray") else as_array(values)[None]

@@ -1,5 +1,6 @@
 """The causal sequence models, which differ only in what they keep of the past."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +47,8 @@ class TRBM(CausalEstimator):
     through_time: bool = True
 
     def _links(self) -> set[str]:
-        return {self.connections} if isinstance(self.connections, str) else set(self.connections)
+        is_one = isinstance(self.connections, str) or not isinstance(self.connections, Iterable)
+        return {self.connections} if is_one else set(self.connections)
 
     def _check_own_arguments(self) -> None:
         arguments.check_count("order", self.order)

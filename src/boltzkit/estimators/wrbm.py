@@ -11,7 +11,7 @@ from torch import Tensor
 
 from boltzkit.estimators import arguments
 from boltzkit.estimators.base import given
-from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.coding import PLENTY, Coding
 from boltzkit.estimators.sequence_base import SequenceEstimator
 from boltzkit.estimators.sequence_fit import Habits
 from boltzkit.evaluation.lengths import PartitionByLength
@@ -53,13 +53,17 @@ class WRBM(SequenceEstimator):
     stride: Any = 1
     solver: str = "auto"
 
+    @property
+    def _stride(self) -> Fraction:
+        return Fraction(str(self.stride))
+
     def _check_own_arguments(self) -> None:
         arguments.check_count("order", self.order, 0)
         arguments.check_count("lateral_order", self.lateral_order, 0)
         arguments.check_choice("solver", self.solver, ("auto", "pcd", "cd"))
         # A longer stride would leave frames that no hidden unit sees.
         arguments.check_real("stride", self.stride, f"[1, {self.order + 1}]")
-        if Fraction(self.stride).denominator > _FINEST_STRIDE:
+        if self._stride.denominator > _FINEST_STRIDE:
             raise ValueError(
                 f"stride must be a simple fraction, like Fraction(4, 3), not {self.stride}."
             )
@@ -68,17 +72,19 @@ class WRBM(SequenceEstimator):
         if coding.n_inputs:
             raise ValueError("A WRBM takes no known inputs. Use a causal model, such as CRBM.")
         return Windowed(
-            coding.width, self.n_components, self.order, self.lateral_order, Fraction(self.stride)
+            coding.width, self.n_components, self.order, self.lateral_order, self._stride
         )
 
     def _habits(self, coding: Coding) -> Habits:
-        period, reach = Fraction(self.stride).numerator, max(self.order, self.lateral_order) + 1
+        period, reach = self._stride.numerator, max(self.order, self.lateral_order) + 1
         rate = 2e-3 * float(np.clip((coding.width * self.n_components / 8e4) ** -0.25, 0.5, 8))
         return Habits(math.ceil(4 * reach / period) * period, 16, rate, (2, 10), prior=3.0)
 
     def _prepare(self, coding: Coding, data: Sequences) -> tuple[WindowedTask, Lanes]:
         model, habits = self._structure(coding), self._habits(coding)
-        window = min(given(self.window, habits.window), int(data.lengths.max()))
+        window = given(self.window, habits.window)
+        if coding.n_rows != PLENTY:
+            window = min(window, int(data.lengths.max()))
         batch_size = given(self.batch_size, habits.batch_size)
         n_chains = given(self.n_chains, batch_size)
         of_frame = (self.order + self.lateral_order + 6) * coding.width + 6 * self.n_components

@@ -27,8 +27,8 @@ class Online:
 
     def learn(self, data: Any, settings: Settings, form: object) -> None:
         """One pass over `data`. The rule is rebuilt, keeping its chains, when `form` changes."""
-        n_batches = -(-len(data) // settings.batch_size)
-        size, key = -(-len(data) // n_batches), derive(self.key, "online", self.n_updates)
+        key = derive(self.key, "online", self.n_updates)
+        size, n_batches = data.one_pass(settings.batch_size, key)
         if (size, form) != self._form:
             rule, optimiser = self.task.learner(data, size, key)
             if self._form is None:

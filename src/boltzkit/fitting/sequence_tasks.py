@@ -15,7 +15,7 @@ from boltzkit.inference.gibbs import open_chains
 from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Effort
 from boltzkit.learning.adam import Adam
-from boltzkit.learning.contrast import Contrast, Rule
+from boltzkit.learning.contrast import Contrast, Rule, Unrolled
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models import rbm
 from boltzkit.models.causal import Causal, Filter
@@ -27,7 +27,8 @@ from boltzkit.storage.sequences import Sequences
 
 _QUICK = Effort(n_chains=4, n_steps=(100,))
 _FEWEST_SCORED = 200
-_SHORTEST_RUN, _LONGEST_RUN = 64, 320
+_SHORTEST_RUN, _LONGEST_RUN = 128, 320
+_CONTEXT, _ENOUGH_STARTS = 8, 10
 
 
 def _initialise(parameters: Parameters, data: Lanes, key: int) -> Tensor:
@@ -49,7 +50,10 @@ class CausalTask(Task):
     def lanes(self, data: Sequences) -> Lanes:
         """Runs are long, so that few frames lack a history, but short enough to fill the lanes."""
         run = int(np.clip(data.n_frames // self._n_lanes, _SHORTEST_RUN, _LONGEST_RUN))
-        return Lanes(data, self._window, max(4, run // self._window) * self._window)
+        # A few sequences say nothing of how sequences begin, so then every cut counts as a start.
+        order = self.parameters.specs["start_visible"].shape[0]
+        n_context = max(order, _CONTEXT) if len(data.lengths) >= _ENOUGH_STARTS else 0
+        return Lanes(data, self._window, max(4, run // self._window) * self._window, n_context)
 
     def initialise(self, data: Lanes, key: int) -> None:
         self.parameters[MEAN].copy_(_initialise(self.parameters, data, key))
@@ -57,7 +61,7 @@ class CausalTask(Task):
     def learner(self, data: Lanes, batch_size: int, key: int) -> tuple[Rule, Adam]:
         carried = self._filter.start(batch_size)
 
-        def unroll(leaves: dict[str, Tensor], batch: Windows, key: int) -> tuple[Machine, Tensor]:
+        def unroll(leaves: dict[str, Tensor], batch: Windows, key: int) -> Unrolled:
             like = self.parameters.values
             visible, inputs = (torch.from_numpy(part).to(like) for part in batch[:2])
             is_start = torch.from_numpy(batch.is_start).to(like.device)[:, None]
@@ -72,7 +76,10 @@ class CausalTask(Task):
             )
             for kept, new in zip(carried, state, strict=True):
                 kept.copy_(new.detach())
-            exists = np.arange(visible.shape[1]) < batch.lengths[:, None]
+            times = np.arange(visible.shape[1])[:, None]
+            exists = ((times >= batch.n_context) & (times < batch.lengths)).T
+            if not exists.any():
+                return None
             if exists.all():
                 return machine, visible.flatten(0, 1)
             rows = torch.from_numpy(np.flatnonzero(exists)).to(like.device)
@@ -109,7 +116,7 @@ class CausalTask(Task):
             results.append(frames.log_likelihoods(*chosen, key, _QUICK))
         values, errors = np.concatenate(results, axis=1)
         return {
-            "log_likelihood": float(values.mean()),
+            "log_likelihood": float(values.sum()) / max(1, np.count_nonzero(values)),
             "stderr": float(np.linalg.norm(errors)) / len(errors),
         }
 

@@ -54,6 +54,35 @@ def _copy_panel(source: Any, top: int, left: int, height: int, width: int, panel
             panel[i, j] = source[top + i, left + j] if j < width else 0
 
 
+def _panel_adder(lanes: int) -> Any:
+    @inline
+    def add(
+        band: Any, height: int, panel: Any, depth: int, out: Any, top: int, j: int, count: int
+    ) -> None:
+        for i in range(0, height, 4):
+            # Past the last row, repeat it.
+            i1, i2, i3 = min(i + 1, height - 1), min(i + 2, height - 1), min(i + 3, height - 1)
+            sum0 = load_first(out, (top + i, j), lanes, count)
+            sum1 = load_first(out, (top + i1, j), lanes, count)
+            sum2 = load_first(out, (top + i2, j), lanes, count)
+            sum3 = load_first(out, (top + i3, j), lanes, count)
+            for k in range(depth):
+                line = load(panel, (k, 0), lanes)
+                sum0 += line * band[i, k]
+                sum1 += line * band[i1, k]
+                sum2 += line * band[i2, k]
+                sum3 += line * band[i3, k]
+            store_first(out, (top + i, j), sum0, count)
+            store_first(out, (top + i1, j), sum1, count)
+            store_first(out, (top + i2, j), sum2, count)
+            store_first(out, (top + i3, j), sum3, count)
+
+    return add
+
+
+_add_wide, _add_narrow = _panel_adder(WIDE), _panel_adder(LANES)
+
+
 @subroutine
 def _add_dense(
     band: Any, height: int, right: Any, inner: int, depth: int, out: Any, top: int, left: int,
@@ -63,23 +92,10 @@ def _add_dense(
     for j in range(left, stop, WIDE):
         count = min(WIDE, stop - j)
         _copy_panel(right, inner, j, depth, count, panel)
-        for i in range(0, height, 4):
-            # Past the last row, repeat it.
-            i1, i2, i3 = min(i + 1, height - 1), min(i + 2, height - 1), min(i + 3, height - 1)
-            sum0 = load_first(out, (top + i, j), WIDE, count)
-            sum1 = load_first(out, (top + i1, j), WIDE, count)
-            sum2 = load_first(out, (top + i2, j), WIDE, count)
-            sum3 = load_first(out, (top + i3, j), WIDE, count)
-            for k in range(depth):
-                line = load(panel, (k, 0), WIDE)
-                sum0 += line * band[i, k]
-                sum1 += line * band[i1, k]
-                sum2 += line * band[i2, k]
-                sum3 += line * band[i3, k]
-            store_first(out, (top + i, j), sum0, count)
-            store_first(out, (top + i1, j), sum1, count)
-            store_first(out, (top + i2, j), sum2, count)
-            store_first(out, (top + i3, j), sum3, count)
+        if count > LANES:
+            _add_wide(band, height, panel, depth, out, top, j, count)
+        else:
+            _add_narrow(band, height, panel, depth, out, top, j, count)
 
 
 @subroutine
@@ -168,7 +184,8 @@ def _multiply(
     height = -(-n_rows // (n_down * LANES)) * LANES
     n_down = -(-n_rows // height)
     # With few bands, share out columns: each thread then reads only its part of the right factor.
-    n_across = 1 if n_down >= 4 * n_threads else n_threads
+    by_rows = n_down >= 4 * n_threads or (n_down % n_threads == 0 and n_columns <= 4 * n_rows)
+    n_across = 1 if by_rows else n_threads
     width = -(-n_columns // (n_across * WIDE)) * WIDE
     n_parts = n_down * -(-n_columns // width)
     arguments = left, right, bias, squash, scale, out, height, width

@@ -18,7 +18,9 @@ from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS
 
 # The machine that a batch meets, built from these parameters under autograd, and its visible data.
-Unroll = Callable[[dict[str, Tensor], Any, int], tuple[Machine, Tensor]]
+# None means that the batch holds nothing to learn from.
+Unrolled = tuple[Machine, Tensor] | None
+Unroll = Callable[[dict[str, Tensor], Any, int], Unrolled]
 _FILLING_SWEEPS = 5
 
 
@@ -83,7 +85,11 @@ class Contrast:
 
     def __call__(self, batch: Any, key: int) -> None:
         with torch.enable_grad():
-            graph, visible = self._unroll(self._leaves, batch, key)
+            unrolled = self._unroll(self._leaves, batch, key)
+        if unrolled is None:
+            self._parameters.gradient.zero_()
+            return
+        graph, visible = unrolled
         machine = graph.map_parameters(Tensor.detach)
         if visible.sum().isnan():
             visible = fill_gaps(machine, visible, key)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference import conditional
-from boltzkit.machine import HIDDEN, Machine
+from boltzkit.machine import Machine
 from boltzkit.models import rbm
 from boltzkit.models.histories import MEAN, Biases, History, Named, Stretch
 from boltzkit.models.parameters import Spec
@@ -49,7 +49,7 @@ class Filter:
         """The machine of each sequence's next frame, which has these known inputs."""
         biases = self._biases
         for history, own in zip(self.model.histories, state, strict=True):
-            biases = history.shift(self.parameters, history.features(own, inputs), biases)
+            biases = history.step(self.parameters, own, inputs, biases)
         return self._machine(biases)
 
     def advance(self, state: State, frame: Tensor, inputs: Tensor, hidden: Tensor) -> State:
@@ -61,8 +61,7 @@ class Filter:
         """A machine with a row for each whole frame, sequence by sequence, and the last state."""
         biases, after = self._biases, []
         for history, own in zip(self.model.histories, state, strict=True):
-            features, own = history.trace(self.parameters, own, stretch, biases[HIDDEN])
-            biases = history.shift(self.parameters, features.flatten(0, 1), biases)
+            biases, own = history.unroll(self.parameters, own, stretch, biases)
             after.append(own)
         return self._machine(biases), after
 

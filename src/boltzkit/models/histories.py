@@ -28,9 +28,7 @@ class Stretch(NamedTuple):
 
 
 class History(ABC):
-    """A state is a matrix with a row for each sequence. Features of it shift the biases."""
-
-    name: str
+    """A state is a matrix with a row for each sequence. It shifts the biases."""
 
     @abstractmethod
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]: ...
@@ -40,36 +38,38 @@ class History(ABC):
         """The state before the first frame, as one row."""
 
     @abstractmethod
-    def trace(
-        self, parameters: Named, state: Tensor, stretch: Stretch, hidden_bias: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The features that each frame meets, and the state after the last frame.
+    def unroll(
+        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
+    ) -> tuple[Biases, Tensor]:
+        """`biases` shifted for each frame, sequence by sequence, and the state after the last."""
 
-        `hidden_bias` is what the histories before this one have made of the hidden bias.
-        """
+    @abstractmethod
+    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+        """`biases` shifted for the next frame, which has these known inputs."""
 
-    def features(self, state: Tensor, inputs: Tensor) -> Tensor:
-        """The features that the next frame meets."""
-        return state
-
+    @abstractmethod
     def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
         """The state after one frame, whose hidden units were `hidden`."""
-        return self.trace(parameters, state, stretch, hidden)[1]
 
-    def shift(self, parameters: Named, features: Tensor, biases: Biases) -> Biases:
-        visible, hidden = (
-            product(features, parameters[name].flatten(0, -2), bias) if name in parameters else bias
-            for name, bias in zip(
-                (f"{self.name}_visible", f"{self.name}_hidden"), biases, strict=True
-            )
-        )
-        return visible, hidden
 
-    def _readers(
-        self, n_features: int, n_visible: int, n_hidden: int, **options: Any
-    ) -> dict[str, Spec]:
-        sizes = {"visible": n_visible, "hidden": n_hidden}
-        return {f"{self.name}_{k}": Spec((n_features, n), **options) for k, n in sizes.items()}
+def _readers(
+    name: str, n_features: int, n_visible: int, n_hidden: int, **options: Any
+) -> dict[str, Spec]:
+    return {
+        f"{name}_visible": Spec((n_features, n_visible), **options),
+        f"{name}_hidden": Spec((n_features, n_hidden), **options),
+    }
+
+
+def _read(name: str, parameters: Named, features: Tensor, biases: Biases) -> Biases:
+    """Add a linear function of `features` to each bias that has weights under this name."""
+    visible, hidden = (
+        product(features.flatten(0, -2), parameters[key].flatten(0, -2), bias)
+        if key in parameters
+        else bias
+        for key, bias in zip((f"{name}_visible", f"{name}_hidden"), biases, strict=True)
+    )
+    return visible, hidden
 
 
 def _drop(features: Tensor, share: float, generator: torch.Generator | None) -> Tensor:
@@ -87,46 +87,61 @@ def _slide(state: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
     return windows[:, :-1], windows[:, -1]
 
 
+def _push(state: Tensor, frame: Tensor) -> Tensor:
+    """`_slide` for one frame."""
+    return torch.cat([state[:, frame.shape[1] :], frame], 1)
+
+
 @final
 @dataclass(frozen=True)
 class Start(History):
     """A learned bias for each of the first frames, in place of the lags that they lack (4.1)."""
 
     order: int
-    name = "start"
 
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
-        return self._readers(self.order, n_visible, n_hidden, rate=10)
+        return _readers("start", self.order, n_visible, n_hidden, decays=True, rate=10)
 
     def start(self, parameters: Named) -> Tensor:
-        return torch.eye(self.order)[-1:].to(parameters[MEAN])
+        return torch.nn.functional.pad(parameters[MEAN].new_ones(1, 1), (self.order - 1, 0))
 
-    def trace(
-        self, parameters: Named, state: Tensor, stretch: Stretch, hidden_bias: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return _slide(state, state.new_zeros(*stretch.frames.shape[:2], 1))
+    def unroll(
+        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
+    ) -> tuple[Biases, Tensor]:
+        marks, state = _slide(state, state.new_zeros(*stretch.frames.shape[:2], 1))
+        return _read("start", parameters, marks, biases), state
+
+    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+        # Past the start there is nothing to add, but several sequences still need a row each.
+        if len(state) == 1 and not state.any():
+            return biases
+        return _read("start", parameters, state, biases)
+
+    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
+        return _push(state, state.new_zeros(len(state), 1))
 
 
 @final
 @dataclass(frozen=True)
 class Inputs(History):
-    """The known inputs of the frame itself."""
-
-    name = "inputs"
+    """The known inputs of the frame itself, which need no state."""
 
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
-        return self._readers(n_inputs, n_visible, n_hidden, rate=3)
+        return _readers("inputs", n_inputs, n_visible, n_hidden, rate=3)
 
     def start(self, parameters: Named) -> Tensor:
         return parameters[MEAN].new_zeros(1, 1)
 
-    def trace(
-        self, parameters: Named, state: Tensor, stretch: Stretch, hidden_bias: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return stretch.inputs, state
+    def unroll(
+        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
+    ) -> tuple[Biases, Tensor]:
+        return _read("inputs", parameters, stretch.inputs, biases), state
 
-    def features(self, state: Tensor, inputs: Tensor) -> Tensor:
-        return inputs
+    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+        return _read("inputs", parameters, inputs, biases)
+
+    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
+        return state
 
 
 @final
@@ -138,35 +153,38 @@ class VisibleLags(History):
     to_visible: bool = False
     to_hidden: bool = False
     to_itself: bool = False
-    name = "past_visible"
 
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
         specs, lags = {}, (self.order, n_visible)
         if self.to_visible:
             links = VISIBLE_BIAS, VISIBLE_BIAS
-            specs[f"{self.name}_visible"] = Spec((*lags, n_visible), True, links, directed=True)
+            specs["past_visible_visible"] = Spec((*lags, n_visible), True, links, directed=True)
         if self.to_hidden:
             links = VISIBLE_BIAS, HIDDEN_BIAS
-            specs[f"{self.name}_hidden"] = Spec((*lags, n_hidden), True, links, directed=True)
+            specs["past_visible_hidden"] = Spec((*lags, n_hidden), True, links, directed=True)
         if self.to_itself:
-            specs[f"{self.name}_itself"] = Spec(lags, rate=5)
+            specs["past_visible_itself"] = Spec(lags, rate=5)
         return specs
 
     def start(self, parameters: Named) -> Tensor:
         return parameters[MEAN].repeat(1, self.order)
 
-    def trace(
-        self, parameters: Named, state: Tensor, stretch: Stretch, hidden_bias: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return _slide(state, stretch.frames)
+    def unroll(
+        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
+    ) -> tuple[Biases, Tensor]:
+        windows, state = _slide(state, stretch.frames)
+        return self.step(parameters, windows.flatten(0, 1), stretch.inputs, biases), state
 
-    def shift(self, parameters: Named, features: Tensor, biases: Biases) -> Biases:
-        visible, hidden = super().shift(parameters, features, biases)
+    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+        visible, hidden = _read("past_visible", parameters, state, biases)
         if self.to_itself:
-            lags = features.chunk(self.order, 1)
-            for frames, weights in zip(lags, parameters[f"{self.name}_itself"], strict=True):
+            lags = state.chunk(self.order, 1)
+            for frames, weights in zip(lags, parameters["past_visible_itself"], strict=True):
                 visible = torch.addcmul(visible, frames, weights)
         return visible, hidden
+
+    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
+        return _push(state, stretch.frames[:, 0])
 
 
 @final
@@ -177,34 +195,37 @@ class HiddenLags(History):
     order: int
     through_time: bool = True
     dropout: float = 0.0
-    name = "past_hidden"
 
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
         shape, links = (self.order, n_hidden, n_hidden), (HIDDEN_BIAS, HIDDEN_BIAS)
-        return {f"{self.name}_hidden": Spec(shape, True, links, directed=True)}
+        return {"past_hidden_hidden": Spec(shape, True, links, directed=True)}
 
     def start(self, parameters: Named) -> Tensor:
         return torch.zeros_like(parameters[HIDDEN_BIAS]).repeat(1, self.order)
 
-    def _push(self, state: Tensor, hidden: Tensor) -> Tensor:
-        return hidden if self.order == 1 else torch.cat([state[:, hidden.shape[1] :], hidden], 1)
-
-    def trace(
-        self, parameters: Named, state: Tensor, stretch: Stretch, hidden_bias: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def unroll(
+        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
+    ) -> tuple[Biases, Tensor]:
         def cell(drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
-            return self._push(state, torch.sigmoid(drive + recurrent))
+            means = torch.sigmoid(drive + recurrent)
+            return _push(state, means if self.through_time else means.detach())
 
-        with torch.set_grad_enabled(self.through_time and torch.is_grad_enabled()):
-            drives = product(stretch.frames.flatten(0, 1), parameters[WEIGHTS], hidden_bias)
-            weights = parameters[f"{self.name}_hidden"].flatten(0, 1)
-            past, state = recurrence.recur(
-                cell, drives.unflatten(0, (len(state), -1)), weights, state
-            )
-        return _drop(past, self.dropout, stretch.generator), state
+        visible, hidden = biases
+        drives = product(stretch.frames.flatten(0, 1), parameters[WEIGHTS], hidden)
+        weights = parameters["past_hidden_hidden"].flatten(0, 1)
+        trace = recurrence.recur(cell, drives.unflatten(0, (len(state), -1)), weights, state)
+        if self.dropout and stretch.generator is not None:
+            past = _drop(torch.stack(trace.read, 1), self.dropout, stretch.generator)
+            return _read("past_hidden", parameters, past, biases), trace.last_state
+        return (visible, hidden + torch.stack(trace.recurrent, 1).flatten(0, 1)), trace.last_state
+
+    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+        # Added as `unroll` adds it, so that a stream gets the same bits as a batch.
+        visible, hidden = biases
+        return visible, hidden + product(state, parameters["past_hidden_hidden"].flatten(0, 1))
 
     def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
-        return self._push(state, hidden)
+        return _push(state, hidden)
 
 
 @final
@@ -215,11 +236,10 @@ class Recurrent(History):
     cell: str
     size: int
     dropout: float = 0.0
-    name = "recurrent"
 
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
         n_gates, spread = self.size * (3 if self.cell == "gru" else 4), self.size**-0.5 / 2
-        return self._readers(self.size, n_visible, n_hidden, decays=True, spread=0.01) | {
+        return _readers("recurrent", self.size, n_visible, n_hidden, decays=True, spread=0.01) | {
             "cell_input": Spec((n_visible + n_inputs, n_gates), spread=spread),
             "cell_state": Spec((self.size, n_gates), spread=spread),
             "cell_bias": Spec((1, n_gates)),
@@ -228,16 +248,24 @@ class Recurrent(History):
     def start(self, parameters: Named) -> Tensor:
         return parameters[MEAN].new_zeros(1, self.size * (1 if self.cell == "gru" else 2))
 
-    def trace(
-        self, parameters: Named, state: Tensor, stretch: Stretch, hidden_bias: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        frames, inputs, generator = stretch
+    def _trace(self, parameters: Named, state: Tensor, stretch: Stretch) -> recurrence.Trace:
+        frames, inputs, _ = stretch
         seen = torch.cat([frames, inputs], 2) if inputs.shape[2] else frames
         drives = product(seen.flatten(0, 1), parameters["cell_input"], parameters["cell_bias"])
         cell = recurrence.gru if self.cell == "gru" else recurrence.lstm
-        drives = drives.unflatten(0, (len(state), -1))
-        outputs, state = recurrence.recur(cell, drives, parameters["cell_state"], state)
-        return _drop(outputs, self.dropout, generator), state
+        return recurrence.recur(
+            cell, drives.unflatten(0, (len(state), -1)), parameters["cell_state"], state
+        )
 
-    def features(self, state: Tensor, inputs: Tensor) -> Tensor:
-        return state[:, : self.size]
+    def unroll(
+        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
+    ) -> tuple[Biases, Tensor]:
+        trace = self._trace(parameters, state, stretch)
+        outputs = _drop(torch.stack(trace.read, 1), self.dropout, stretch.generator)
+        return _read("recurrent", parameters, outputs, biases), trace.last_state
+
+    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+        return _read("recurrent", parameters, state[:, : self.size], biases)
+
+    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
+        return self._trace(parameters, state, stretch).last_state

@@ -1,7 +1,7 @@
 """Running a recurrent cell through time, under autograd."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,22 +30,28 @@ class _WeightGradient(torch.autograd.Function):
         return product(torch.cat(context.seen).T, slope.flatten(0, 1)), None, None, None
 
 
-def recur(cell: Cell, drives: Tensor, weights: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """The part of the state that `weights` read, before each step, and the state after the last.
+class Trace(NamedTuple):
+    """For each step, the part of the state that the weights read, and what they made of it."""
 
-    `drives` and the first result are (sequence, time, column).
-    """
+    read: list[Tensor]
+    recurrent: list[Tensor]
+    last_state: Tensor
+
+
+def recur(cell: Cell, drives: Tensor, weights: Tensor, state: Tensor) -> Trace:
+    """`drives` is (sequence, time, column)."""
     seen: list[Tensor] = []
     n_rows, n_steps, _ = drives.shape
     taps: Any = [None] * n_steps
     if torch.is_grad_enabled() and weights.requires_grad:
         taps = _WeightGradient.apply(weights, seen, n_steps, n_rows).contiguous().unbind()
-    fixed, before = weights.detach(), []
+    fixed, read, recurrent = weights.detach(), [], []
     for drive, tap in zip(drives.unbind(1), taps, strict=True):
-        before.append(state[:, : len(fixed)] if state.shape[1] > len(fixed) else state)
-        seen.append(before[-1].detach())
-        state = cell(drive, product(before[-1], fixed, tap), state)
-    return torch.stack(before, 1), state
+        read.append(state[:, : len(fixed)] if state.shape[1] > len(fixed) else state)
+        seen.append(read[-1].detach())
+        recurrent.append(product(read[-1], fixed, tap))
+        state = cell(drive, recurrent[-1], state)
+    return Trace(read, recurrent, state)
 
 
 def gru(drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:

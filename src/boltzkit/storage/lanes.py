@@ -4,9 +4,11 @@ A batch holds the next window of every lane, so a model can carry its state from
 and memory does not grow with the length of a sequence.
 """
 
+import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +16,20 @@ from numpy.typing import NDArray
 
 from boltzkit.storage.order import Indices
 from boltzkit.storage.rows import Augment, Block
-from boltzkit.storage.sequences import Sequences
+from boltzkit.storage.sequences import Sequences, spans
 
 
 class Windows(NamedTuple):
-    """`frames` and `inputs` are (lane, time, column), with zeros past a lane's length."""
+    """`frames` and `inputs` are (lane, time, column), with zeros past a lane's length.
+
+    A lane's first `n_context` frames are there to set up its history, and are not learned from.
+    """
 
     frames: Block
     inputs: Block
     lengths: Indices
     is_start: NDArray[np.bool_]
+    n_context: Indices | int = 0
 
 
 @dataclass
@@ -31,6 +37,7 @@ class _Run:
     data: Sequences
     start: int
     length: int
+    n_context: int
     seed: tuple[int, ...]
     done: int = 0
     augmented: Block | None = None
@@ -38,31 +45,49 @@ class _Run:
 
 @dataclass(frozen=True, eq=False)
 class Lanes:
-    """Sequences longer than `run` frames are cut, anew in each epoch, to runs of that length.
+    """Sequences longer than `run` frames are cut into runs of that length, which may overlap.
 
-    `fresh` gives the epochs after the first, where data comes without end. With `stagger`, the
-    lanes' first runs are cut short, so that sequences of one length do not move in step.
+    A run that starts inside a sequence has `n_context` frames of history in front of it, so that
+    it is not mistaken for a beginning. `fresh` gives the epochs after the first, where data comes
+    without end. With `stagger`, the lanes' first runs are cut short, so that sequences of one
+    length do not move in step.
     """
 
     data: Sequences
     window: int
     run: int
+    n_context: int = 0
     augment: Augment | None = None
     fresh: Iterable[Sequences] | None = None
     stagger: bool = True
 
-    def _cuts(self, data: Sequences) -> Indices:
-        return -(-data.lengths // self.run)
+    def _cut(self, data: Sequences) -> tuple[Indices, Indices, Indices]:
+        """Each run's first row, its length, and how much of it is context."""
+        cuts = -(-data.lengths // self.run)
+        which = np.repeat(np.arange(len(cuts)), cuts)
+        lengths, slots = data.lengths[which], spans(0 * cuts, cuts)
+        offsets = slots * (lengths - self.run).clip(min=0) // (cuts[which] - 1).clip(min=1)
+        context = offsets.clip(max=self.n_context)
+        return data.starts[which] + offsets - context, lengths.clip(max=self.run) + context, context
+
+    @cached_property
+    def _n_windows(self) -> Indices:
+        return -(-self._cut(self.data)[1] // self.window)
 
     @property
     def n_runs(self) -> int:
-        return int(self._cuts(self.data).sum())
+        return len(self._n_windows)
 
     def __len__(self) -> int:
         """The windows in an epoch."""
-        return int(
-            self._cuts(self.data) @ -(-np.minimum(self.data.lengths, self.run) // self.window)
-        )
+        return int(self._n_windows.sum())
+
+    def one_pass(self, batch_size: int, key: int) -> tuple[int, int]:
+        """The lanes, and the batches after which every run is finished, when not staggered."""
+        ends = [0] * min(batch_size, self.n_runs)
+        for run in itertools.islice(self._runs(key), self.n_runs):
+            heapq.heapreplace(ends, ends[0] - (-run.length // self.window))
+        return len(ends), max(ends)
 
     def fingerprint(self) -> str:
         return self.data.fingerprint()
@@ -70,19 +95,10 @@ class Lanes:
     def _runs(self, key: int) -> Iterator[_Run]:
         later = itertools.repeat(self.data) if self.fresh is None else self.fresh
         for epoch, data in enumerate(itertools.chain([self.data], later)):
-            generator, cuts = np.random.default_rng([key, epoch]), self._cuts(data)
-            which = np.repeat(np.arange(len(cuts)), cuts)
-            lengths = data.lengths[which]
-            # Cuts lie on a grid with a random shift, and the outer ones are pushed inside.
-            slots = np.arange(len(which)) - (np.cumsum(cuts) - cuts)[which]
-            shifts = generator.integers(-(self.run // 2), self.run // 2 + 1, len(cuts))[which]
-            offsets = (slots * self.run + shifts).clip(0, (lengths - self.run).clip(min=0))
-            starts, lengths = (
-                (data.starts[which] + offsets).tolist(),
-                lengths.clip(max=self.run).tolist(),
-            )
-            for number in generator.permutation(len(which)).tolist():
-                yield _Run(data, starts[number], lengths[number], (key, epoch, number))
+            runs = np.column_stack(self._cut(data)).tolist()
+            for number in np.random.default_rng([key, epoch]).permutation(len(runs)).tolist():
+                start, length, n_context = runs[number]
+                yield _Run(data, start, length, n_context, (key, epoch, number))
         raise ValueError("The iterator of sequences ended before the fit did. Pass a list instead.")
 
     def _frames_of(self, run: _Run, first: int, last: int) -> Block:
@@ -103,12 +119,15 @@ class Lanes:
             frames[lane, :length] = self._frames_of(run, run.done, run.done + length)
             if inputs.size:
                 inputs[lane, :length] = run.data.inputs[run.start + run.done :][:length]
-        return Windows(frames, inputs, lengths, np.array([run.done == 0 for run in lanes]))
+        done, n_context = np.array([(run.done, run.n_context) for run in lanes]).T
+        return Windows(frames, inputs, lengths, done == 0, n_context - done)
 
     def batches(self, batch_size: int, key: int, start: int) -> Iterator[Windows]:
         runs = self._runs(key)
         lanes = list(itertools.islice(runs, batch_size))
-        for lane, run in enumerate(lanes if self.stagger else ()):
+        # The frames that this skips in the first epoch must be a small share of it.
+        staggers = self.stagger and (self.fresh is not None or self.n_runs >= 8 * batch_size)
+        for lane, run in enumerate(lanes if staggers else ()):
             run.length = min(run.length, self.window * (1 + lane % -(-run.length // self.window)))
         for number in itertools.count():
             if number >= start:

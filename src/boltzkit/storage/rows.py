@@ -73,6 +73,11 @@ class Rows:
             rows = slice(start, min(start + size, len(self)))
             yield rows, self.take(rows)
 
+    def one_pass(self, batch_size: int, key: int) -> tuple[int, int]:
+        """The size and the number of even batches that cover the rows."""
+        n_batches = -(-len(self) // batch_size)
+        return -(-len(self) // n_batches), n_batches
+
     def batches(self, batch_size: int, key: int, start: int) -> Iterator[Batch]:
         batches = self._plain_batches(batch_size, key, start)
         if self.augment is None:
