@@ -70,7 +70,8 @@ def test_an_id_column_is_named(column):
 
 
 @pytest.mark.parametrize(
-    "rows", [np.zeros((30, 4)), np.ones((30, 4)), TRAIN[:7], TRAIN[:1], np.full((30, 4), np.nan)]
+    "rows",
+    [np.zeros((30, 4)), np.ones((30, 4)), TRAIN[:7], TRAIN[:1], np.tile([1, np.nan], (30, 1))],
 )
 def test_constant_tiny_and_empty_data_give_finite_scores(rows):
     model = RBM(4, batch_size=128, random_state=0).fit(rows)
@@ -146,6 +147,14 @@ def test_all_kinds_of_gap_are_alike_and_rows_do_not_affect_each_other():
     np.testing.assert_allclose(model.transform(gappy[::-3]), features[::-3], atol=1e-6)
     np.testing.assert_allclose(model.score_samples(gappy[::-3]), scores[::-3], atol=1e-4)
     np.testing.assert_array_equal(model.impute(gappy)[~hidden], TEST[:20][~hidden])
+
+
+def test_a_wholly_blank_row_is_no_case():
+    padded = np.vstack([TRAIN, np.full((300, 64), np.nan)])
+    np.testing.assert_array_equal(weights_of(padded), weights_of())
+    assert quick().score(padded) == pytest.approx(quick().score(TRAIN))
+    with pytest.raises(ValueError, match="is missing"):
+        quick(padded[-5:])
 
 
 def test_rows_of_zero_weight_are_left_out():

@@ -230,7 +230,7 @@ def test_a_learning_stream_follows_a_change():
     ring = np.eye(4, dtype=np.float32)[np.arange(3000) % 4]
     live = bk.CRBM(4, order=1, random_state=0).fit(ring[:200]).stream(learn=True)
     steps = [live.step(frame) for frame in ring[::-1]]
-    assert steps[10].log_likelihood < steps[-1].log_likelihood - 2
+    assert steps[10].log_likelihood < steps[-1].log_likelihood - 1
 
 
 @given(

@@ -52,6 +52,7 @@ def test_a_table_with_no_names_keeps_every_row(text, tmp_path):
     [
         ("", "empty"), ("a,b\n", "no rows"), ("a,a\n1,0\n", "2 columns named 'a'"),
         (CLEAN + "1,1,1,1\n", "line 6"), (CLEAN + "Total,1,1\n", "line 6 has 'Total'"),
+        ("id,a\nann,0\nbob,1\nTotal,1\n", "labelled 'Total'"),
         ("a;b\n1,250;0\n", "decimals or thousands"), ("x\n0,5\n0,25\n", "decimal commas"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],

@@ -249,17 +249,17 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             weights = [machine.log_weight([self._tensor(part) for part in pair]) for pair in pairs]
             return -torch.cat(weights).cpu().numpy()
 
-    def _log_marginals(self, X: Any) -> tuple[Doubles, Doubles]:
+    def _log_marginals(self, rows: Rows) -> tuple[Doubles, Doubles]:
         machine = self._machine()
         values, errors = self._map(
-            self._rows(X), lambda v: np.column_stack(log_marginals(machine, v, self._key, Effort()))
+            rows, lambda v: np.column_stack(log_marginals(machine, v, self._key, Effort()))
         ).T
         return values, errors
 
     def free_energy(self, X: Any) -> Doubles:
         """-log p(v) - log Z for each row, with missing values summed out."""
         with self._working():
-            return -self._log_marginals(X)[0]
+            return -self._log_marginals(self._rows(X))[0]
 
     def log_partition(
         self,
@@ -316,22 +316,21 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def score_samples(self, X: Any) -> Doubles:
         """log p(v) in nats for each row. For grey levels it is a lower bound."""
         with self._working():
-            return self._log_marginals(X)[0] - self._log_z().value
+            return self._log_marginals(self._rows(X))[0] - self._log_z().value
 
     def log_likelihood(self, X: Any, sample_weight: Any = None) -> Likelihood:
         """The mean of `score_samples`, with `.value`, `.stderr`, `.method` and `.data_stderr`."""
         with self._working():
-            values, errors = self._log_marginals(X)
-            weights = splitting.check_weights(
-                1 if sample_weight is None else sample_weight, len(values)
-            )
+            rows = self._rows(X)
+            values, errors = self._log_marginals(rows)
+            weights = rbm_fit.case_weights(rows, sample_weight)
             log_z, weights = self._log_z(), weights / weights.sum()
         return Likelihood(
             float(values @ weights - log_z.value),
             float(np.hypot(log_z.stderr, np.linalg.norm(errors * weights))),
             "ais" if errors.any() else log_z.method,
-            len(values),
-            data_stderr(values * weights, weights),
+            int(np.count_nonzero(weights)),
+            data_stderr((values * weights)[weights > 0], weights[weights > 0]),
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -39,11 +39,20 @@ def _rate(n_visible: int, n_hidden: int) -> float:
     return _RATE * float(np.clip((n_visible * n_hidden / 4e5) ** -0.25, 0.25, 4))
 
 
-def weighted(rows: Rows, sample_weight: Any) -> tuple[Rows, Any]:
-    """The rows that have weight, and where they were."""
-    if sample_weight is None:
+def case_weights(rows: Rows, sample_weight: Any) -> Any:
+    """A weight for each row, which is zero for one that is all gaps."""
+    weights = splitting.check_weights(1 if sample_weight is None else sample_weight, len(rows))
+    weights = weights * rows.is_observed
+    if not weights.any():
+        raise ValueError("Every value in the rows that have weight is missing.")
+    return weights
+
+
+def weighted(rows: Rows, sample_weight: Any = None) -> tuple[Rows, Any]:
+    """The rows that count, and where they were."""
+    if sample_weight is None and not rows.has_gaps:
         return rows, slice(None)
-    weights = splitting.check_weights(sample_weight, len(rows))
+    weights = case_weights(rows, sample_weight)
     kept = np.flatnonzero(weights)
     is_even = (weights[kept] == 1).all()
     return replace(rows, chosen=kept, weights=None if is_even else weights[kept]), kept
@@ -51,7 +60,7 @@ def weighted(rows: Rows, sample_weight: Any) -> tuple[Rows, Any]:
 
 def split_rows(model: "RBM", rows: Rows, valid: Rows | None, groups: Any, key: int) -> Split:
     if valid is not None:
-        return Split(rows, valid)
+        return Split(rows, weighted(valid)[0])
     n_wanted = splitting.held_out_count(len(rows), model.validation_fraction)
     held = splitting.choose_held_out(len(rows), n_wanted, groups, key)
     if not held.any():

@@ -18,6 +18,7 @@ from boltzkit.models.histories import MEAN, Stretch
 from boltzkit.storage.order import Indices
 from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
+from boltzkit.units import Bernoulli
 
 _BLOCK_CELLS = 2**21
 
@@ -89,6 +90,7 @@ def log_likelihoods(
 
 def denoise(model: Filter, data: Sequences, out: Block) -> None:
     """Filter each sequence, so that a frame is judged against the denoised frames before it."""
+    fallback = Bernoulli().field_for(model.parameters[MEAN])
     for group in data.groups(_block_frames(model)):
 
         def attempt(rates: Tensor, group: Indices = group) -> Tensor:
@@ -97,7 +99,9 @@ def denoise(model: Filter, data: Sequences, out: Block) -> None:
                 counted = torch.from_numpy(exists).to(totals)
                 for time, inputs in enumerate(stretch.inputs.unbind(1)):
                     machine = model.next_machine(state, inputs)
-                    clean, counts = denoising.settle(machine, stretch.frames[:, time], rates)
+                    clean, counts = denoising.settle(
+                        machine, stretch.frames[:, time], rates, fallback
+                    )
                     state = model.advance(state, clean, inputs, machine.mean(HIDDEN, [clean, None]))
                     stretch.frames[:, time] = clean
                     totals += counts * counted[:, time, None]

@@ -18,33 +18,49 @@ _FIRST_RATES = (0.05, 0.05), (0.1, 1e-5), (1e-5, 0.1)
 _PASSES, _ITERATIONS = 3, 6
 # No prediction is so sure that an observation cannot overrule it.
 _SUREST_FIELD = 8.0
+_COST_OF_BEING_LOST = 3.0  # In nats.
 
 
-def settle(machine: Machine, observed: Tensor, rates: Rates) -> tuple[Tensor, Tensor]:
+def _explain(field: Tensor, observed: Tensor, rates: Rates) -> tuple[Tensor, Tensor, Tensor]:
+    """Given a prior field: the clean means, and their parts where 1 and where 0 was observed."""
+    on, off = rates[:, :1], rates[:, 1:]
+    kept = observed * torch.sigmoid(field + torch.log((1 - off) / on))
+    lost = (1 - observed) * torch.sigmoid(field + torch.log(off / (1 - on)))
+    return torch.where(observed.isnan(), torch.sigmoid(field), kept + lost), kept, lost
+
+
+def _log_likelihood(field: Tensor, observed: Tensor, rates: Rates) -> Tensor:
+    seen = torch.lerp(rates[:, :1], 1 - rates[:, 1:], torch.sigmoid(field))
+    return torch.lerp((-seen).log1p(), seen.log(), observed).nansum(1)
+
+
+def settle(
+    machine: Machine, observed: Tensor, rates: Rates, fallback: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Mean field for the clean values, and five sums for each row.
 
-    They are the units turned on and off, the clean zeros and ones, and the log-likelihood.
+    They are the units turned on and off, the clean zeros and ones, and the log-likelihood. A row
+    that the `fallback` field explains far better takes that, so a lost filter finds its way back.
     """
-    on, off = rates[:, :1], rates[:, 1:]
-    for_one, for_zero = torch.log((1 - off) / on), torch.log(off / (1 - on))
-    is_missing = observed.isnan()
-    ones, zeros = observed.nan_to_num(), (1 - observed).nan_to_num()
-    layer = machine.layers[HIDDEN]
-    has_lateral = len(machine.couplings) > 1
-    clean, hidden = ones, layer.units.mean(layer.bias).expand(len(ones), -1)
+    layer, has_lateral = machine.layers[HIDDEN], len(machine.couplings) > 1
+    clean = observed.nan_to_num()
+    hidden = layer.units.mean(layer.bias).expand(len(clean), -1)
     if layer.n_frames > 1:
         hidden = machine.mean(HIDDEN, [clean, None])
     for _ in range(_ITERATIONS * (1 + has_lateral)):
         field = machine.field(VISIBLE, [clean, hidden]).clamp(-_SUREST_FIELD, _SUREST_FIELD)
-        kept, lost = ones * torch.sigmoid(field + for_one), zeros * torch.sigmoid(field + for_zero)
-        new = torch.where(is_missing, torch.sigmoid(field), kept + lost)
+        new = _explain(field, observed, rates)[0]
         # Linked units that all move at once can swing back and forth.
         clean = torch.lerp(clean, new, 0.5) if has_lateral else new
         hidden = machine.mean(HIDDEN, [clean, None])
-    seen = torch.lerp(on, 1 - off, torch.sigmoid(field))
-    fit = ones * seen.log() + zeros * (-seen).log1p()
-    counts = [ones - kept, lost, ones + zeros - kept - lost, kept + lost, fit]
-    return clean, torch.stack([count.sum(1) for count in counts], 1)
+    fit = _log_likelihood(field, observed, rates)
+    if fallback is not None:
+        plain_fit = _log_likelihood(fallback, observed, rates) - _COST_OF_BEING_LOST
+        field = torch.where((plain_fit > fit)[:, None], fallback, field)
+        fit = torch.maximum(fit, plain_fit)
+    clean, kept, lost = _explain(field, observed, rates)
+    counts = observed - kept, lost, 1 - kept - lost, kept + lost
+    return clean, torch.stack([*(count.nansum(1) for count in counts), fit], 1)
 
 
 def with_learned_rates(attempt: Callable[[Rates], Tensor], like: Tensor) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from boltzkit.kernels.compiler import aligned_zeros
 from boltzkit.kernels.packing import pack, packed_size
@@ -75,12 +76,18 @@ class RoundedWeights:
     def apply(self, machine: Machine) -> Machine:
         """`machine` with the weights that the kernel sees."""
         steps = iter(self.steps.tolist())
+
+        def round_next(matrix: Tensor) -> Tensor:
+            step = next(steps)
+            return (matrix / step).round_().mul_(step)
+
+        def as_packed(matrix: Tensor) -> Tensor:
+            first = round_next(matrix)
+            return first if self.n_planes == 1 else first + round_next(matrix - first)
+
         couplings = []
         for coupling in machine.couplings:
-            rounded = torch.zeros_like(coupling.weights).view(-1, *coupling.weights.shape[-2:])
-            for matrix, total in zip(coupling.matrices, rounded, strict=True):
-                for _ in range(self.n_planes):
-                    step = next(steps)
-                    total += ((matrix - total) / step).round() * step
-            couplings.append(replace(coupling, weights=rounded.view_as(coupling.weights)))
+            parts = [as_packed(matrix) for matrix in coupling.matrices]
+            weights = parts[0] if coupling.weights.ndim == 2 else torch.stack(parts)
+            couplings.append(replace(coupling, weights=weights))
         return replace(machine, couplings=tuple(couplings))

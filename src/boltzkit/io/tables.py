@@ -13,6 +13,7 @@ import pandas as pd
 from boltzkit.io.table_layout import ENCODING, MISSING, Layout, find_layout, is_value
 
 _COULD_BE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+_FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -95,6 +96,13 @@ def read_table(path: Path) -> pd.DataFrame:
     frame = frame.dropna(how="all").reset_index(drop=True)
     if frame.empty:
         raise ValueError(f"{path} has no rows of data.")
+    if (
+        str(label := frame.iloc[-1, 0]).strip(" :").lower() in _FOOTERS
+        and (frame[0] == label).sum() == 1
+    ):
+        raise ValueError(
+            f"{path} ends with a row labelled {label!r}, which is not data. Remove it."
+        )
     return _name_columns(path, frame, layout.header)
 
 

@@ -68,14 +68,23 @@ class Contrast:
             name: view.detach().requires_grad_() for name, view in parameters.named().items()
         }
         states = enumerate(() if persistent is None else persistent.states)
+        self._restarted: Chains | None = None
         self._carried = (carried or {}) | {f"chains{k}": state for k, state in states}
 
     def tensors(self) -> dict[str, Tensor]:
         return self._carried
 
+    def _chains_for(self, machine: Machine, n_chains: int) -> Chains:
+        """The last batch's chains serve again if they are as many."""
+        if self._restarted is None or len(self._restarted.states[VISIBLE]) != n_chains:
+            self._restarted = open_chains(machine, n_chains, visible_first=True, coarse=True)
+        else:
+            self._restarted.load(machine)
+        return self._restarted
+
     def _model_states(self, machine: Machine, data: list[Tensor], key: int) -> list[Tensor]:
         if (chains := self._persistent) is None:
-            chains = open_chains(machine, len(data[VISIBLE]), visible_first=True, coarse=True)
+            chains = self._chains_for(machine, len(data[VISIBLE]))
             for state, start in zip(chains.states, data, strict=True):
                 state.copy_(start)
         else:

@@ -73,6 +73,13 @@ class Rows:
             rows = slice(start, min(start + size, len(self)))
             yield rows, self.take(rows)
 
+    @cached_property
+    def is_observed(self) -> NDArray[np.bool_]:
+        """For each row, whether it has any value. One that has none is no case."""
+        if not self.has_gaps:
+            return np.ones(len(self), bool)
+        return np.concatenate([~np.isnan(block).all(1) for _, block in self.blocks()])
+
     def one_pass(self, batch_size: int, key: int) -> tuple[int, int]:
         """The size and the number of even batches that cover the rows."""
         n_batches = -(-len(self) // batch_size)

@@ -38,10 +38,8 @@ class Sequences:
 
     def count_observed(self) -> Indices:
         """For each sequence, the frames that are not missing altogether."""
-        if not self.frames.has_gaps:
-            return self.lengths
-        seen = np.concatenate([[0], *(~np.isnan(block).all(1) for _, block in self.rows.blocks())])
-        return np.diff(np.cumsum(seen)[np.cumsum([0, *self.lengths])])
+        running = np.cumsum(np.append(0, self.rows.is_observed))
+        return np.diff(running[np.cumsum([0, *self.lengths])])
 
     def select(self, which: Any) -> Self:
         return replace(self, starts=self.starts[which], lengths=self.lengths[which])
