@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import boltzkit as bk
+from boltzkit.estimators import causal
 from boltzkit.evaluation import frames as frames_module
 from boltzkit.fitting.sequence_tasks import CausalTask
 from boltzkit.inference import enumeration
+from boltzkit.inference.partition import Effort
 from boltzkit.storage.lanes import Windows
 from tests.oracle import all_states, assert_frequencies
 
@@ -115,7 +117,7 @@ def test_estimated_scores_and_predictions_match_enumeration(monkeypatch):
     monkeypatch.setattr(enumeration, "CHEAP_FOR_A_ROW", 0)
     estimate = model.log_likelihood(sequences)
     assert estimate.method == "ais"
-    assert abs(estimate.value - exact.mean()) < 4 * estimate.stderr < 0.02
+    assert abs(estimate.value - exact.mean()) < 4 * estimate.stderr < 0.04
     assert np.abs(model.score_frames(sequences) - exact).max() < 0.3
     assert np.square(model.predict_next(sequences) - means).mean() < 0.03**2
 
@@ -245,3 +247,13 @@ def test_a_gap_is_summed_over_and_filled_with_its_mean(kind, time, is_missing):
     sequence[-1, is_missing] = np.nan
     assert model.score_frames(sequence)[-1] == pytest.approx(np.log(law.sum()), abs=1e-4)
     np.testing.assert_allclose(model.impute(sequence)[-1], law @ options / law.sum(), atol=1e-4)
+
+
+def test_the_error_bar_takes_in_what_short_runs_miss(monkeypatch):
+    model, sequences = random_model("crbm", 8, 6, scale=2), bits(20, 16, 8)
+    exact = model.score(sequences)
+    monkeypatch.setattr(enumeration, "CHEAP_FOR_A_ROW", 0)
+    for module in (frames_module, causal):
+        monkeypatch.setattr(module, "Effort", lambda: Effort(n_chains=2, n_steps=(4,)))
+    estimate = model.log_likelihood(sequences)
+    assert 0.1 < estimate.value - exact < 4 * estimate.stderr

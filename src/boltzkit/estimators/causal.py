@@ -141,6 +141,9 @@ class CausalEstimator(SequenceEstimator):
         totals = np.bincount(owners, values, len(data.lengths)).astype(np.float64)
         return totals, float(np.linalg.norm(errors)), "ais" if errors.any() else "exact"
 
+    def _unseen_error(self, data: Sequences) -> float:
+        return frames.audit(self._filter(), data, self._key)
+
     def _denoised(self, data: Sequences) -> Block:
         clean = np.empty((len(data.frames), self._coding.width), np.float32)
         frames.denoise(self._filter(), data, clean)

@@ -21,6 +21,7 @@ from boltzkit.storage.sequences import Sequences
 from boltzkit.units import Bernoulli
 
 _BLOCK_CELLS = 2**21
+_AUDIT_STRIDE, _MOST_AUDITED, _LONG = 32, 128, Effort(n_steps=(6400,))
 
 
 class Frames(NamedTuple):
@@ -86,6 +87,20 @@ def log_likelihoods(
     log_z, z_errors = partition.of_each_row(machine, derive(key, "frames"), streams, effort)
     is_blank = visible.isnan().all(1).cpu().numpy()
     return np.where(is_blank, 0, values - log_z), np.where(is_blank, 0, np.hypot(errors, z_errors))
+
+
+def audit(model: Filter, data: Sequences, key: int) -> float:
+    """How far the mean score of a few frames moves under much longer AIS.
+
+    Chains that all miss a rare mode agree with each other, so their own error does not show it.
+    """
+    stride, shifts = max(_AUDIT_STRIDE, data.n_frames // _MOST_AUDITED), []
+    for part in walk(model, data, key):
+        if len(rows := np.flatnonzero(part.places % stride == stride // 2)):
+            chosen = part.machine.take(torch.from_numpy(rows)), part.visible[rows], part.times[rows]
+            usual, long = (log_likelihoods(*chosen, key, effort)[0] for effort in (Effort(), _LONG))
+            shifts.append(long - usual)
+    return float(np.concatenate(shifts).mean()) if shifts else 0.0
 
 
 def denoise(model: Filter, data: Sequences, out: Block) -> None:
