@@ -66,6 +66,10 @@ class CompiledChains(Chains):
             for k, (n_frames, n_units) in enumerate(self._layout.shapes)
         ]
 
+    @property
+    def packed_weights(self) -> NDArray[np.int16]:
+        return self._weights.packed
+
     def state_rows(self, layer: int, width: int) -> Array:
         return self._all_states[:, self._layout.starts[layer] :][:, :width]
 

@@ -6,7 +6,15 @@ import numpy as np
 from numba import float32, int16, int32
 from numpy.typing import NDArray
 
-from boltzkit.kernels.compiler import ConstMatrix, Floats, Shorts, kernel, padded, subroutine
+from boltzkit.kernels.compiler import (
+    ConstMatrix,
+    Floats,
+    Shorts,
+    inline,
+    kernel,
+    padded,
+    subroutine,
+)
 from boltzkit.kernels.functions import ROUNDER
 from boltzkit.kernels.parallel import crew, spread
 from boltzkit.kernels.simd import (
@@ -33,6 +41,18 @@ def packed_size(n_rows: int, n_columns: int) -> int:
     return padded(n_rows, LINE) * padded(n_columns, LINE)
 
 
+@inline
+def reclaim(out: Any, row: int, n_rows: int, width: int) -> None:
+    """Ask early for one row's share of the lines that `pack` will write on this thread.
+
+    Other cores hold them from their last sweep, and give them up slowly.
+    """
+    height, n_lines = -(-n_rows // LINE) * LINE, width // LINE
+    for line in range(n_lines):
+        prefetch(out, row * width + line * LINE, 1)
+        prefetch(out, height * (width + row % LINE * n_lines + line) + row - row % LINE, 1)
+
+
 @subroutine
 def _pack_bands(
     first: int, last: int, thread: int, weights: Any, scale: float, out: Any, largest: Any
@@ -43,10 +63,6 @@ def _pack_bands(
     peak = zeros(LANES, float32)
     for top in range(first * LINE, last * LINE, LINE):
         for left in range(0, n_columns, LANES):
-            # Other cores hold these lines from their last sweep, and give them up slowly.
-            for line in range(LANES):
-                prefetch(out, (top + LINE) * width + (left + line) * LINE, 1)
-                prefetch(out, height * (width + left + 2 * LANES + line) + top, 1)
             for row in range(LINE):
                 count = n_columns - left if top + row < n_rows else 0
                 values = load_first(weights, (min(top + row, n_rows - 1), left), LANES, count)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from boltzkit.kernels.compiler import ConstMatrix, Floats, Rows, Shorts, kernel, subroutine
 from boltzkit.kernels.functions import ROUNDER
-from boltzkit.kernels.packing import LINE
+from boltzkit.kernels.packing import LINE, reclaim
 from boltzkit.kernels.parallel import spread
 from boltzkit.kernels.row_sums import CHUNK, WORD, add_rows, list_picks, warm
 from boltzkit.kernels.simd import LANES, convert, load, reinterpret, scratch, store, where, zeros
@@ -58,12 +58,15 @@ def _digest_groups(
 
 
 @subroutine
-def _sum_rows(first: int, last: int, thread: int, matrix: Any, columns: Any, out: Any) -> None:
+def _sum_rows(
+    first: int, last: int, thread: int, matrix: Any, columns: Any, packed: Any, out: Any
+) -> None:
     n_rows = GROUP * columns.shape[0]
     warm(matrix[0])
     picks, words = scratch(2, CHUNK, int32), scratch(1, _WORDS, int64)[0]
     for unit in range(first, last):
         row = out[unit]
+        reclaim(packed, unit, out.shape[0], out.shape[1])
         for j in range(0, out.shape[1], LINE):
             store(row, j, zeros(LINE, float32))
         for top in range(0, n_rows, CHUNK):
@@ -91,6 +94,7 @@ def contrast_bits(
     shares: Floats,
     slope: Rows,
     moments: Rows,
+    packed: Shorts,
     rounded: Shorts,
     columns: Annotated[NDArray[np.int32], types.int32[:, ::1]],
     sums: Rows,
@@ -101,6 +105,7 @@ def contrast_bits(
     shares alone. The first `n_data` rows are data, with one share,
     and the chains have another. Widths are padded to whole lines. The last
     three arrays are working memory, with `GROUP`, one and two rows for each of `count_groups`.
+    `packed` holds the chains' weights, whose cache lines are claimed meanwhile for the next update.
     """
     n_groups, step = columns.shape[0], 0.0
     for row in range(visible.shape[0]):
@@ -108,7 +113,7 @@ def contrast_bits(
     arguments = visible, hidden, n_data, shares, step, rounded, columns, sums
     spread(n_threads, loop, n_groups // 2, _digest_groups, arguments)
     matrix = rounded, int64(0), hidden.shape[1], float32(step), int64(_DEPTH)
-    spread(n_threads, loop, slope.shape[0], _sum_rows, (matrix, columns, slope))
+    spread(n_threads, loop, slope.shape[0], _sum_rows, (matrix, columns, packed, slope))
     for kind in range(2):
         for j in range(0, sums.shape[1], LANES):
             total = zeros(LANES, float32)

@@ -53,6 +53,7 @@ class FusedContrast:
         self._rows = visible, hidden, batch_size, shares.astype(np.float32), slope, moments
         n_groups = count_groups(batch_size, n_chains)
         self._memory = (
+            chains.packed_weights,
             aligned_zeros((n_groups * GROUP * hidden.shape[1],), np.int16),
             aligned_zeros((n_groups, visible.shape[1]), np.int32),
             aligned_zeros((2 * n_groups, parameters.n_centred), np.float32),
