@@ -16,7 +16,6 @@ from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
 from boltzkit.estimators import arguments, saving
-from boltzkit.estimators.coding import Coding
 from boltzkit.fitting.progress import progress_bar
 from boltzkit.fitting.run import Fit
 from boltzkit.fitting.task import Settings, Split, Task
@@ -33,9 +32,12 @@ def given(value: Any, default: Any) -> Any:
 
 @dataclass(frozen=True)
 class Job:
-    """A fit, ready to run. `arrays` gives the model so far."""
+    """A fit, ready to run. `arrays` gives the model so far.
 
-    coding: Coding
+    `coding` is a dataclass of plain values that says how the user's data was read.
+    """
+
+    coding: Any
     task: Task
     split: Split
     settings: Settings
@@ -56,8 +58,6 @@ class Estimator(BaseEstimator, ABC):
     ----------
     n_components : int
         The number of hidden units.
-    visible, hidden : {"auto", "bernoulli"}
-        The unit types. With `visible="auto"`, a uint8 array is scaled by its range.
     n_iter : int or "auto"
         Epochs. A given number is run in full, unless `max_time` ends first.
     max_time : float or None
@@ -70,8 +70,6 @@ class Estimator(BaseEstimator, ABC):
         The L2 penalty on the mean log-likelihood.
     validation_fraction : float or "auto"
         The share of the data held out for the curve and for choosing; 0 holds none.
-    augment : callable or None
-        Changes training data, as `boltzkit.augment` describes. It is not saved with the model.
     checkpoint : path or None
         Where `fit` saves its state every 30 seconds, for `fit(..., resume=True)`.
     random_state : int, NumPy generator or None
@@ -83,8 +81,6 @@ class Estimator(BaseEstimator, ABC):
     """
 
     n_components: int = field(default=256, kw_only=False)
-    visible: str = "auto"
-    hidden: str = "auto"
     n_iter: Any = "auto"
     max_time: float | None = None
     learning_rate: Any = "auto"
@@ -93,7 +89,6 @@ class Estimator(BaseEstimator, ABC):
     n_gibbs_steps: Any = "auto"
     weight_decay: Any = "auto"
     validation_fraction: Any = "auto"
-    augment: Callable[..., Any] | None = None
     checkpoint: PathLike | None = None
     random_state: Any = None
     device: Any = "auto"
@@ -111,6 +106,14 @@ class Estimator(BaseEstimator, ABC):
     def _set_arrays(self, arrays: Arrays) -> None:
         """Take on learned arrays, after checking their shapes."""
 
+    @abstractmethod
+    def _saved_coding(self, saved: dict[str, Any]) -> Any:
+        """The coding that a model file describes."""
+
+    @abstractmethod
+    def _facts(self) -> dict[str, Any]:
+        """What `boltzkit info` says of the model's size and data."""
+
     def _check_arguments(self) -> None:
         arguments.check_count("n_components", self.n_components)
         for name in ("n_iter", "batch_size", "n_chains", "n_gibbs_steps"):
@@ -119,10 +122,6 @@ class Estimator(BaseEstimator, ABC):
         arguments.check_real("weight_decay", self.weight_decay, "[0, inf)", "auto")
         arguments.check_real("validation_fraction", self.validation_fraction, "[0, 1)", "auto")
         arguments.check_learning_rate(self.learning_rate)
-        arguments.check_choice("visible", self.visible, ("auto", "bernoulli"))
-        arguments.check_choice("hidden", self.hidden, ("auto", "bernoulli"))
-        if not (self.augment is None or callable(self.augment)):
-            raise ValueError(f"augment must be callable or None, not {self.augment!r}.")
         self._check_own_arguments()
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -156,14 +155,11 @@ class Estimator(BaseEstimator, ABC):
         self._n_draws += 1
         return derive(self._draw_key, "draw", self._n_draws)
 
-    def _adopt(self, coding: Coding, key: int, arrays: Arrays) -> None:
+    def _adopt(self, coding: Any, key: int, arrays: Arrays) -> None:
         """Become a fitted model with no history."""
         for name in ("_online", "feature_names_in_"):
             self.__dict__.pop(name, None)
         self._coding, self._key, self._draw_key, self._n_draws = coding, key, key, 0
-        self.n_features_in_, self.visible_ = coding.width, "bernoulli"
-        if coding.columns is not None:
-            self.feature_names_in_ = np.array(coding.columns, object)
         # `set_params` after a fit must not change what the saved arrays mean.
         self._fitted_with = saving.saved_arguments(self)
         self.history_: list[dict[str, float]] = []
@@ -214,7 +210,7 @@ class Estimator(BaseEstimator, ABC):
         }
 
     def _restore(self, description: dict[str, Any], arrays: Arrays) -> None:
-        self._adopt(Coding.from_json(description["coding"]), int(description["key"]), arrays)
+        self._adopt(self._saved_coding(description["coding"]), int(description["key"]), arrays)
         self.history_, self.n_updates_ = description["history"], int(description["n_updates"])
         self.weight_decay_ = float(description["weight_decay"])
         if self.random_state is None:

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
 from boltzkit.estimators import arguments, rbm_fit, splitting
-from boltzkit.estimators.base import Estimator, Job
+from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import Coding, as_matrix
 from boltzkit.estimators.containers import as_array
+from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr, log_marginals
 from boltzkit.fitting.online import Online
 from boltzkit.fitting.rbm_task import RBMTask
@@ -32,7 +32,7 @@ _BASES = "visible_base", "hidden_base"
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class RBM(LayeredEstimator):
     """A restricted Boltzmann machine for 0/1 data, or for grey levels in [0, 1].
 
     Parameters

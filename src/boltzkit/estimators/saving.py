@@ -56,11 +56,7 @@ def _describe(model: Any) -> dict[str, Any]:
 def summary(model: Any) -> dict[str, Any]:
     return {
         "model": _kind(model),
-        "n_features": model.n_features_in_,
-        "n_components": len(model.intercept_hidden_),
-        "visible": model.visible_,
-        "shape": model._coding.shape,
-        "columns": model._coding.columns,
+        **model._facts(),
         "n_updates": model.n_updates_,
         "weight_decay": model.weight_decay_,
         "held_out_log_likelihood": model.history_[-1]["log_likelihood"] if model.history_ else None,

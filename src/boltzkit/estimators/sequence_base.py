@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
 from boltzkit.estimators import arguments, sequence_fit, splitting
-from boltzkit.estimators.base import Estimator, Job
+from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import PLENTY, Coding
+from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.estimators.sequence_fit import Habits
 from boltzkit.estimators.sequence_forms import Form, read_form, read_inputs
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr
@@ -42,7 +42,7 @@ def _sequences(form: Form, rows: Rows, inputs: Block) -> Sequences:
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class SequenceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class SequenceEstimator(LayeredEstimator):
     """Sequences are a list of (n_frames, ...) arrays, one (n_sequences, n_frames, ...) array, or
     a matrix or data frame of frames, cut by `lengths=`. Results come back in the same form.
 
