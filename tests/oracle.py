@@ -9,7 +9,16 @@ from scipy.special import logsumexp
 from sklearn.datasets import load_digits
 
 from boltzkit import RBM
-from boltzkit.models.rbm import rbm_machine
+from boltzkit.couplings import Dense
+from boltzkit.machine import Layer, Machine
+from boltzkit.units import Bernoulli
+
+BITS = Bernoulli()
+
+
+def rbm_machine(weights, visible_bias, hidden_bias, visible=BITS, hidden=BITS):
+    layers = Layer(visible, visible_bias), Layer(hidden, hidden_bias)
+    return Machine(layers, (Dense(weights, 0, 1),))
 
 
 def all_states(n_units):

@@ -11,8 +11,7 @@ from boltzkit.inference import annealing, conditional, enumeration, partition, r
 from boltzkit.inference.chains import steady
 from boltzkit.inference.compiled import CompiledChains
 from boltzkit.inference.gibbs import open_chains
-from boltzkit.models.rbm import rbm_machine
-from tests.oracle import TinyRBM, assert_frequencies
+from tests.oracle import TinyRBM, assert_frequencies, rbm_machine
 
 pytestmark = pytest.mark.usefixtures("all_cores")
 both_paths = pytest.mark.parametrize(
@@ -134,7 +133,7 @@ def test_clamped_rows(dtype, limit, monkeypatch):
     tiny, nan = TinyRBM(4, 5), np.nan
     rows = np.array([[1, nan, 0, nan], [nan, nan, nan, nan], [nan, 1, 1, 0]])
     values = torch.tensor(rows, dtype=dtype)
-    clamped, own = tiny.machine(dtype).clamp(values, ~values.isnan())
+    clamped, _, own = tiny.machine(dtype).clamp(values, ~values.isnan())
     streams = np.arange(3) * 10**6
     log_z, errors = partition.of_each_row(clamped, 0, streams, partition.Effort(n_chains=500))
     means = conditional.means(clamped, 1, 0, streams, n_chains=500)

@@ -10,7 +10,7 @@ from boltzkit.inference.chains import steady
 from boltzkit.inference.compiled import CompiledChains
 from boltzkit.kernels.parallel import threads
 from boltzkit.kernels.tensors import product, softplus_sums
-from boltzkit.models.rbm import rbm_machine
+from tests.oracle import rbm_machine
 
 sizes = st.integers(1, 300)
 

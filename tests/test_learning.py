@@ -41,17 +41,18 @@ def test_gradient_matches_autograd(path, kind, persistent):
     rows = rows if kind == "grey" else rows.round()
     if kind == "gaps":
         rows[generator.random(rows.shape) < 0.3] = np.nan
+    model = rbm.Restricted(5, 4)
     dtype = torch.float64 if path == "torch" else torch.float32
-    parameters = Parameters(rbm.rbm_specs(5, 4), CPU, dtype)
+    parameters = Parameters(model.specs(), CPU, dtype)
     for name, value in zip(NAMES, (tiny.weights, tiny.visible_bias, tiny.hidden_bias), strict=True):
         parameters[name].copy_(torch.tensor(value))
     n_chains = 1100 if persistent else None
     if path == "fused":
-        rule = FusedContrast(parameters, 70, n_chains, kind != "grey", kind == "gaps")
+        rule = FusedContrast(model, parameters, 70, n_chains, kind != "grey", kind == "gaps")
     else:
-        chains = n_chains and open_chains(rbm.machine_of(parameters), n_chains, True)
+        chains = n_chains and open_chains(model.machine(parameters.named()), n_chains, True)
         rule = Contrast(
-            parameters, lambda p, *_: (rbm.machine_of(p), torch.tensor(rows, dtype=dtype)), chains
+            parameters, lambda p, *_: (model.machine(p), torch.tensor(rows, dtype=dtype)), chains
         )
     rule.n_sweeps, runs = 20, []
     for key in range(60):
@@ -67,13 +68,14 @@ def test_gradient_matches_autograd(path, kind, persistent):
 
 @given(st.integers(1, 150), st.integers(1, 700), st.integers(1, 90), st.integers(1, 300))
 def test_binary_statistics_match_the_product(batch_size, n_chains, n_visible, n_hidden):
-    parameters = Parameters(rbm.rbm_specs(n_visible, n_hidden), CPU)
-    rbm.initialise(parameters, torch.full((n_visible,), 0.9), 100, 0)
+    model = rbm.Restricted(n_visible, n_hidden)
+    parameters = Parameters(model.specs(), CPU)
+    model.initialise(parameters, torch.full((n_visible,), 0.9), 100, 0)
     parameters[rbm.HIDDEN_BIAS].add_(5)
     rows = (np.random.default_rng(0).random((batch_size, n_visible)) < 0.5).astype(np.float32)
     results = []
     for is_binary in (True, False):
-        FusedContrast(parameters, batch_size, n_chains, is_binary, False)(
+        FusedContrast(model, parameters, batch_size, n_chains, is_binary, False)(
             (rows, np.arange(batch_size)), 0
         )
         results.append(parameters.moments.clone())
@@ -84,7 +86,7 @@ def test_binary_statistics_match_the_product(batch_size, n_chains, n_visible, n_
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernel", "torch"])
 @pytest.mark.parametrize("shape", [(45, 37), (3, 45, 37)])
 def test_adam_is_adam_on_the_centred_parameters(dtype, shape):
-    specs = rbm.rbm_specs(45, 37) | {"free": Spec((40, 3))}
+    specs = rbm.Restricted(45, 37).specs() | {"free": Spec((40, 3))}
     specs[rbm.WEIGHTS] = Spec(shape, True, (rbm.VISIBLE_BIAS, rbm.HIDDEN_BIAS))
     parameters, generator = Parameters(specs, CPU, dtype), torch.Generator().manual_seed(0)
     adam = Adam(parameters)

@@ -1,5 +1,6 @@
 """Layers joined by couplings: the one form that every model takes for inference."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor
 
 from boltzkit.couplings import Coupling
-from boltzkit.units import Units
+from boltzkit.kernels.draws import NEVER
+from boltzkit.units import Counts, Gaussian, Units
+from boltzkit.units.whitening import Whitening
 
 VISIBLE, HIDDEN = 0, 1
 
@@ -37,7 +40,32 @@ class Layer:
         return self.size // self.n_frames
 
     def silence(self, field: Tensor) -> Tensor:
-        return field if self.absent is None else self.units.silence(field, self.absent)
+        return field if self.absent is None else torch.where(self.absent, NEVER, field)
+
+    @property
+    def totals(self) -> Tensor | None:
+        """The sizes of the layer's bags of counts, if it has any."""
+        found = self.units.find(Counts, self.n_units)
+        return None if found is None else found[0].totals
+
+    @property
+    def basis(self) -> Tensor | None:
+        """What confines the layer's Gaussian units, if anything does."""
+        found = self.units.find(Gaussian, self.n_units)
+        return None if found is None else found[0].basis
+
+    def with_units(self, new: Units) -> Self:
+        """With `new` in place of the units of its type."""
+        return replace(
+            self, units=self.units.map_parts(lambda old: new if type(old) is type(new) else old)
+        )
+
+    def is_unbounded(self) -> Tensor:
+        """A mask of the shape (1, size)."""
+        mask = torch.zeros(self.n_units, dtype=torch.bool, device=self.bias.device)
+        for units, place in self.units.parts(self.n_units):
+            mask[place] = not units.is_bounded
+        return mask.repeat(1, self.n_frames)
 
 
 class Stripe(NamedTuple):
@@ -53,15 +81,18 @@ class Machine:
     """A Boltzmann machine or, where biases differ by row, one machine for each row.
 
     Layer 0 is visible. A coupling joins an even layer to an odd one, or an even layer to itself.
+    Data becomes visible states by `encode`, which differ from it only in real-valued columns.
     """
 
     layers: tuple[Layer, ...]
     couplings: tuple[Coupling, ...]
+    whitening: Whitening | None = None
 
     @property
     def n_rows(self) -> int:
         parts = (part for layer in self.layers for part in (layer.bias, layer.absent))
-        return max(len(part) for part in parts if part is not None)
+        n_rows = max(len(part) for part in parts if part is not None)
+        return max(n_rows, self.layers[VISIBLE].units.n_rows)
 
     @property
     def n_units(self) -> int:
@@ -106,7 +137,7 @@ class Machine:
         terms = [
             layer.units.log_normalizer(self.field(k, states))
             if state is None
-            else _dot(state, layer.bias)
+            else _dot(state, layer.bias) + layer.units.log_base(state)
             for k, (layer, state) in enumerate(zip(self.layers, states, strict=True))
         ]
         for coupling in self.couplings:
@@ -115,26 +146,71 @@ class Machine:
                 terms.append(_dot(coupling.up(lower), upper))
         return sum(terms[1:], terms[0])
 
-    def clamp(self, values: Tensor, known: Tensor) -> tuple[Self, Tensor]:
-        """The machines that are left when the `known` visible units hold `values`.
+    def encode(self, data: Tensor) -> Tensor:
+        return data if self.whitening is None else self.whitening.encode(data)
 
-        Also returns the log weight that the known units account for by themselves.
-        """
-        fixed = torch.where(known, values, 0)
+    def decode(self, visible: Tensor) -> Tensor:
+        return visible if self.whitening is None else self.whitening.decode(visible)
+
+    def log_jacobian(self) -> Tensor | float:
+        """What turns the log density of visible states into that of data."""
+        if self.whitening is None:
+            return 0.0
+        return self.layers[VISIBLE].n_frames * self.whitening.log_jacobian()
+
+    def drive(self, data: Tensor) -> Tensor:
+        """The field of the first hidden layer, given whole data alone."""
+        return self.field(HIDDEN, [self.encode(data), *[None] * (len(self.layers) - 1)])
+
+    def infer(self, data: Tensor) -> Tensor:
+        return self.layers[HIDDEN].units.mean(self.drive(data))
+
+    def _with_visible(self, layer: Layer) -> Self:
+        return replace(self, layers=(layer, *self.layers[1:]))
+
+    def with_totals(self, totals: Tensor) -> Self:
+        """For bags of counts with these sizes, as (row, frame)."""
+        layer = self.layers[VISIBLE]
+        found = layer.units.find(Counts, layer.n_units)
+        assert found is not None
+        return self._with_visible(layer.with_units(replace(found[0], totals=totals)))
+
+    def sized_like(self, data: Tensor) -> Self:
+        """For bags of counts as large as those in `data`, if there are any."""
+        layer = self.layers[VISIBLE]
+        if (found := layer.units.find(Counts, layer.n_units)) is None:
+            return self
+        return self.with_totals(data.unflatten(1, (layer.n_frames, -1))[:, :, found[1]].nansum(2))
+
+    def clamp(self, data: Tensor, known: Tensor) -> "Clamped":
+        """The machines that are left when the `known` columns hold `data`."""
+        visible = self.sized_like(data.masked_fill(known, 0)).layers[VISIBLE]
+        fixed = self.encode(data.masked_fill(~known, torch.nan)).nan_to_num()
+        own = fixed.new_zeros(len(fixed), dtype=torch.float64) + self.log_jacobian()
+        if (whitening := self.whitening) is not None:
+            is_free = ~whitening.own(known)
+            basis, volume = whitening.free_directions(is_free)
+            own -= volume.view(len(data), -1).sum(1)
+            if basis is not None:
+                confined = Gaussian(basis.unflatten(0, (len(data), -1)))
+                real = whitening.own(fixed)
+                real = real - confined.mean(real.reshape(len(data), -1)).view(real.shape)
+                visible, fixed = visible.with_units(confined), whitening.place(fixed, real)
+                known = whitening.place(known, torch.zeros_like(is_free))
         states: States = [fixed] + [None] * (len(self.layers) - 1)
         whole = replace(self, layers=tuple(replace(layer, absent=None) for layer in self.layers))
         layers = [
             replace(layer, bias=whole.field(k, states)) for k, layer in enumerate(self.layers)
         ]
-        visible = self.layers[VISIBLE]
         absent = known if visible.absent is None else known | visible.absent
-        layers[VISIBLE] = replace(layers[VISIBLE], absent=absent)
+        layers[VISIBLE] = replace(visible, bias=layers[VISIBLE].bias, absent=absent)
         # Lateral links among the known units show twice in the new bias.
-        own = _dot(fixed, (visible.bias + layers[VISIBLE].bias) / 2)
-        return replace(self, layers=tuple(layers)), own
+        own += _dot(fixed, (visible.bias + layers[VISIBLE].bias) / 2)
+        own += visible.units.log_base(fixed)
+        return Clamped(replace(self, layers=tuple(layers)), fixed, own)
 
     def map_rows(self, change: Callable[[Tensor], Tensor]) -> Self:
-        """Apply `change` to each tensor that differs by row."""
+        """Apply `change` to each tensor that differs by row, apart from the units' own."""
 
         def apply(part: Tensor) -> Tensor:
             return part if len(part) == 1 else change(part)
@@ -144,19 +220,53 @@ class Machine:
             for layer in self.layers
             for mask in [layer.absent]
         )
-        return replace(self, layers=tuple(layers))
+        whitening = self.whitening and self.whitening.map_rows(apply)
+        return replace(self, layers=tuple(layers), whitening=whitening)
 
     def take(self, rows: Tensor | slice) -> Self:
-        return self.map_rows(lambda part: part[rows])
+        taken = self.map_rows(lambda part: part[rows])
+        visible = taken.layers[VISIBLE]
+        return taken._with_visible(replace(visible, units=visible.units.take(rows)))
 
     def repeat(self, times: int) -> Self:
+        """For states that hold each row `times` over. Rows cannot be taken from the result."""
         return self.map_rows(lambda part: part.repeat_interleave(times, dim=0))
 
     def map_parameters(self, change: Callable[[Tensor], Tensor]) -> Self:
-        """Apply `change` to every bias and weight: scale them, or move them to another type."""
+        """Apply `change` to every bias and weight: detach them, or move them to another type."""
         layers = tuple(replace(layer, bias=change(layer.bias)) for layer in self.layers)
         couplings = tuple(replace(c, weights=change(c.weights)) for c in self.couplings)
         return replace(self, layers=layers, couplings=couplings)
+
+    def tempered(self, beta: float) -> Self:
+        """At another inverse temperature. Unbounded units are rescaled to keep their variance."""
+        gains = [
+            torch.where(layer.is_unbounded(), beta**-0.5 if beta else 1.0, 1.0).to(layer.bias)
+            for layer in self.layers
+        ]
+        parts = zip(self.layers, gains, strict=True)
+        layers = tuple(replace(layer, bias=layer.bias * gain * beta) for layer, gain in parts)
+        gains = [gain[:, : layer.n_units] for layer, gain in zip(layers, gains, strict=True)]
+        couplings = tuple(
+            replace(c, weights=c.weights * gains[c.lower].T * gains[c.upper] * beta)
+            for c in self.couplings
+        )
+        whitening = self.whitening and replace(
+            self.whitening, log_scale=self.whitening.log_scale - math.log(beta) / 2
+        )
+        return replace(self, layers=layers, couplings=couplings, whitening=whitening)
+
+
+class Clamped(NamedTuple):
+    """A visible state is `fixed` plus one of `machine`'s, and has `log_weight` more than that."""
+
+    machine: Machine
+    fixed: Tensor
+    log_weight: Tensor
+
+    def complete(self, free: Tensor) -> Tensor:
+        """Data, from states or means of what was left free."""
+        return self.machine.decode(self.fixed + free)
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:

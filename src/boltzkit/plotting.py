@@ -83,13 +83,13 @@ def lag_links(model: Any, ax: Axes | None = None) -> Axes:
 def sequence(model: Any, frames: Any, ax: Axes | None = None) -> Axes:
     """One sequence: its frames in turn if they are images, or else a row for each frame."""
     rows = np.asarray(frames, float).reshape(len(frames), -1)
-    return _draw_rows(model, rows / model._coding.scale, "frame", ax, "gray")
+    return _draw_rows(model, rows / model._coding.book.scale, "frame", ax, "gray")
 
 
 def save_gif(model: Any, videos: Any, path: PathLike, n_columns: int | None = None) -> None:
     """Write the first 64 `videos`, side by side. One that ends early goes dark."""
     shape = video_shape(model)
-    scaled = [np.reshape(video, (-1, *shape)) / model._coding.scale for video in videos[:64]]
+    scaled = [np.reshape(video, (-1, *shape)) / model._coding.book.scale for video in videos[:64]]
     zoom, pictures = max(1, 120 // shape[0]), []
     for time in range(max(map(len, scaled))):
         tiles = np.stack(
@@ -114,7 +114,7 @@ def video_shape(model: Any) -> tuple[int, ...]:
 def samples(model: Any, values: Any, ax: Axes | None = None) -> Axes:
     """Rows from `model.sample`, or rows of its data. At most 1,024 images are drawn."""
     rows = np.asarray(values, float).reshape(len(values), -1)
-    return _draw_rows(model, rows / model._coding.scale, "sample", ax, "gray")
+    return _draw_rows(model, rows / model._coding.book.scale, "sample", ax, "gray")
 
 
 def learning_curve(model: Any, ax: Axes | None = None) -> Axes:

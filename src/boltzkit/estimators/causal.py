@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from torch import Tensor
 from boltzkit.estimators import arguments
 from boltzkit.estimators.base import given
 from boltzkit.estimators.coding import Coding
-from boltzkit.estimators.containers import as_frame, frame_kind, make_frame
+from boltzkit.estimators.containers import as_frame, frame_kind
 from boltzkit.estimators.sequence_base import SequenceEstimator
 from boltzkit.estimators.stream import Stream
-from boltzkit.evaluation import frames
+from boltzkit.evaluation import filtering, frames
 from boltzkit.evaluation.frames import Frames
 from boltzkit.fitting.sequence_tasks import CausalTask
 from boltzkit.inference import conditional
@@ -32,6 +32,7 @@ from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
 
 _SAMPLING_SWEEPS, _FUTURES = 50, 32
+_WIDEST_TREND = 2048
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -40,6 +41,10 @@ class CausalEstimator(SequenceEstimator):
 
     @abstractmethod
     def _histories(self, coding: Coding) -> list[History]: ...
+
+    def _trend_order(self) -> int:
+        """How far back the links between visible frames reach, where there are any."""
+        return 0
 
     def _check_arguments(self) -> None:
         if self.n_chains != "auto":
@@ -50,7 +55,10 @@ class CausalEstimator(SequenceEstimator):
 
     def _structure(self, coding: Coding) -> Causal:
         histories = [Inputs()] * (coding.n_inputs > 0) + self._histories(coding)
-        return Causal(coding.width, self.n_components, coding.n_inputs, tuple(histories))
+        frame, order = self._frame(coding), self._trend_order()
+        if frame.n_reals and frame.n_reals * (order + 1) + coding.n_inputs <= _WIDEST_TREND:
+            frame = replace(frame, n_stages=order + 1)
+        return Causal(frame, coding.n_inputs, tuple(histories))
 
     def _prepare(self, coding: Coding, data: Sequences) -> tuple[CausalTask, Lanes]:
         model, habits = self._structure(coding), self._habits(coding)
@@ -90,34 +98,35 @@ class CausalEstimator(SequenceEstimator):
             def features(part: Frames) -> Tensor:
                 return conditional.features(part.machine, part.visible, self._key)
 
-            return form.split(self._each_frame(data, self._model.n_hidden, features))
+            return form.split(self._each_frame(data, self._n_features_out, features))
 
     def predict_next(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
         """The mean of each frame, given only the frames before it."""
         with self._working():
             form, data = self._read(X, lengths, inputs)
             predict = prediction.Predictor(self._key)
-            means = self._each_frame(data, self._coding.width, lambda part: predict(part.machine))
+            means = self._each_frame(
+                data, self._model.frame.n_visible, lambda part: predict(part.machine)
+            )
             return self._as_frames(form, means)
 
     def residuals(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
         """Each value minus its prediction, in standard deviations. A missing value gives NaN."""
         with self._working():
             form, data = self._read(X, lengths, inputs)
-            predict = prediction.Predictor(self._key)
 
-            def standardise(part: Frames) -> Tensor:
-                return prediction.residuals(part.visible, predict(part.machine))
+            def standardise(part: Frames) -> Block:
+                found = prediction.residuals(part.machine, part.visible, self._key)
+                return self._coding.book.residuals(found.cpu().numpy())
 
-            return self._as_frames(
-                form, self._each_frame(data, self._coding.width, standardise), True
-            )
+            values = self._each_frame(data, self._coding.width, standardise)
+            return form.split(self._coding.like(values, form.joined, has_labels=False))
 
     def impute(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
         """`X` with each NaN set to its mean, given the past and the rest of its frame."""
         with self._working():
             form, data = self._read(X, lengths, inputs)
-            filled = self._each_frame(data, self._coding.width, lambda part: part.filled)
+            filled = self._each_frame(data, self._model.frame.n_visible, lambda part: part.filled)
             return form.split(self._coding.fill(form.joined, filled))
 
     def _frame_scores(self, data: Sequences) -> Doubles:
@@ -127,7 +136,8 @@ class CausalEstimator(SequenceEstimator):
             )
             return np.column_stack(both)
 
-        return np.asarray(self._each_frame(data, 2, scores, np.float64).T)
+        values, errors = self._each_frame(data, 2, scores, np.float64).T
+        return np.stack([values - self._log_spreads(data.frames), errors])
 
     def score_frames(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
         """log p(frame | past) for each frame, in nats. Low means surprising."""
@@ -145,8 +155,8 @@ class CausalEstimator(SequenceEstimator):
         return frames.audit(self._filter(), data, self._key)
 
     def _denoised(self, data: Sequences) -> Block:
-        clean = np.empty((len(data.frames), self._coding.width), np.float32)
-        frames.denoise(self._filter(), data, clean)
+        clean = np.empty((len(data.frames), self._model.frame.n_visible), np.float32)
+        filtering.denoise(self._filter(), data, clean, self._key)
         return clean
 
     def _future_inputs(self, inputs: Any, n_sequences: int, n_frames: int, name: str) -> Tensor:
@@ -178,7 +188,8 @@ class CausalEstimator(SequenceEstimator):
             )
             steps = prediction.generate(
                 model, model.start(n_sequences), known, self._fresh_key(random_state), n_steps,
-                is_grey=self._coding.is_grey, sampled_history=history == "sampled",
+                is_grey=self._coding.is_grey, totals=self._coding.book.totals,
+                sampled_history=history == "sampled",
             )  # fmt: skip
             return self._as_sequences(torch.stack([frame for frame, _ in steps], 1))
 
@@ -209,14 +220,14 @@ class CausalEstimator(SequenceEstimator):
             is_fixed = n_samples is None and random_state is None
             key = derive(self._key, "forecast") if is_fixed else self._fresh_key(random_state)
             states, parts = frames.last_states(model, data, self._key), []
-            for rows in row_blocks(n_sequences, 8 * n_futures * self._coding.width):
+            for rows in row_blocks(n_sequences, 8 * n_futures * self._coding.book.n_units):
                 which = torch.arange(rows.start, rows.stop).repeat_interleave(n_futures)
                 # For a mean, all sequences share their noise, so none depends on the others.
                 streams = np.arange(rows.start * n_futures, rows.stop * n_futures)
                 streams = streams if n_samples else streams % n_futures
                 steps = prediction.generate(
                     model, [state[which] for state in states], known[which], key, _SAMPLING_SWEEPS,
-                    is_grey=self._coding.is_grey, streams=streams,
+                    is_grey=self._coding.is_grey, totals=self._coding.book.totals, streams=streams,
                 )  # fmt: skip
                 kept = [
                     f if n_samples else conditional.average_chains(m, n_futures) for f, m in steps
@@ -235,9 +246,9 @@ class CausalEstimator(SequenceEstimator):
             is_known = math.prod(form.joined.shape[1:]) == coding.width
             shape = form.joined.shape[1:] if is_known else coding.shape
             return form.split(values.reshape(-1, *shape), lengths)
-        kind = frame_kind(form.parts[0] if form.parts else form.joined) or "pandas"
+        kind = frame_kind(form.parts[0] if form.parts else form.joined)
         parts = np.split(coding.arrange(values, frame), len(lengths) if form.parts else 1)
-        tables = [make_frame(kind, part, frame.columns) for part in parts]
+        tables = [coding.frame(kind, part, frame.columns) for part in parts]
         return tables if form.parts else tables[0]
 
     def stream(self, learn: bool = False) -> Stream:

@@ -1,4 +1,4 @@
-"""The one input check, and the way back from the model's numbers to the user's."""
+"""How the user's data is laid out: the way in to the model's units, and the way back."""
 
 import math
 from collections import Counter
@@ -8,16 +8,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
+from boltzkit.estimators import checking, detection
+from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN, Codebook, plain
 from boltzkit.estimators.containers import (
     as_array,
     as_frame,
+    as_labels,
     frame_kind,
-    identifier_columns,
+    is_text,
     make_frame,
+    to_kind,
 )
-from boltzkit.storage.rows import Augment, Rows, rows_per_block
+from boltzkit.storage.rows import Augment, Block, Rows, dense
 
 # The size of data that comes in chunks, whose end is not known.
 PLENTY = 10**9
@@ -25,7 +28,8 @@ PLENTY = 10**9
 
 def as_matrix(data: Any, name: str = "X") -> tuple[Any, tuple[int, ...]]:
     """A matrix with a row for each case, and the shape that a row had."""
-    array = as_array(data, name)
+    array = as_labels(data)
+    array = as_array(data, name) if array is None else array
     if array.ndim < 2:
         raise ValueError(
             f"{name} must have a row for each case, but has the shape {array.shape}. Reshape your "
@@ -49,44 +53,63 @@ def _names(frame: Any) -> tuple[str, ...] | None:
     return tuple(frame.columns)
 
 
+def _as_table(data: Any, name: str) -> tuple[Any, tuple[int, ...]]:
+    """A pandas frame where the data has labels or named columns, and else a numeric matrix."""
+    if (frame := as_frame(data)) is not None:
+        return frame, as_matrix(np.broadcast_to(0, frame.shape), name)[1]
+    matrix, shape = as_matrix(data, name)
+    return make_frame(None, matrix, None) if matrix.dtype == object else matrix, shape
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
 @dataclass(frozen=True)
 class Coding:
-    """How the data that a model was fitted on was laid out. Values are divided by `scale`."""
+    """The data that a model was fitted on.
+
+    In a mix of types that `is_guessed`, only their values said which columns are two-valued.
+    """
 
     shape: tuple[int, ...]
-    scale: float = 1.0
+    book: Codebook
     columns: tuple[str, ...] | None = None
     frame_kind: str | None = None
     is_grey: bool = False
+    is_guessed: bool = False
+    has_gaps: bool = False
     n_rows: int = 1
     input_names: tuple[str, ...] | None = None
     input_means: tuple[float, ...] = ()
     input_scales: tuple[float, ...] = ()
 
     @classmethod
-    def learn(cls, data: Any, may_scale: bool, is_chunk: bool = False) -> tuple[Self, Rows]:
-        frame = as_frame(data)
-        if frame is not None and (identifiers := identifier_columns(frame)):
-            raise ValueError(
-                f"Column {identifiers[0]!r} numbers or names the rows, so there is nothing to "
-                "learn from it. Drop it, or make it the index."
-            )
-        matrix, shape = as_matrix(data if frame is None else frame)
-        scale = 1
-        if may_scale and matrix.dtype == np.uint8 and frame is None and not sparse.issparse(matrix):
-            top = int(np.ma.filled(matrix.max(), 1))
-            # One chunk cannot show the whole range.
-            scale = 255 if top > (1 if is_chunk else 127) else max(top, 1)
-        coding = cls(shape, float(scale), _names(frame), frame_kind(data))
-        rows = coding.check(matrix)
+    def learn(cls, data: Any, visible: Any, is_chunk: bool = False) -> tuple[Self, Rows]:
+        table, shape = _as_table(data, "X")
+        columns = _names(as_frame(data))
+        book = detection.detect(table, visible, as_frame(data) is None, is_chunk)
+        coding = cls(shape, book, columns, frame_kind(data))
+        rows = coding._check(table, "X")
         return replace(
-            coding, is_grey=not rows.is_binary, n_rows=PLENTY if is_chunk else len(rows)
+            coding,
+            is_grey=book.is_all(BERNOULLI) and not rows.is_binary,
+            is_guessed=visible == detection.AUTO and GAUSSIAN in book.columns,
+            has_gaps=rows.has_gaps,
+            n_rows=PLENTY if is_chunk else len(rows),
         ), rows
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        saved = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
-        return cls(**saved)
+        book = Codebook(**{name: _tuples(value) for name, value in saved["book"].items()})
+        return cls(**{name: _tuples(value) for name, value in saved.items()} | {"book": book})
+
+    @property
+    def visible(self) -> str | dict[Any, str]:
+        """The type of all columns, or of each."""
+        kinds = self.book.kinds
+        names = self.columns or range(self.width)
+        return kinds[0] if len(kinds) == 1 else dict(zip(names, kinds, strict=True))
 
     @property
     def n_inputs(self) -> int:
@@ -137,118 +160,104 @@ class Coding:
 
     def rows(self, data: Any, owner: str, name: str = "X") -> Rows:
         """Check data for a fitted model. A frame's columns are matched by name."""
-        frame = as_frame(data)
-        matrix, shape = as_matrix(data if frame is None else self._align(frame), name)
-        if matrix.shape[1] != self.width:
+        table, shape = _as_table(data, name)
+        table = table if as_frame(table) is None else self._align(table)
+        if table.shape[1] != self.width:
             raise ValueError(
-                f"X has {matrix.shape[1]} features, but {owner} is expecting {self.width} "
+                f"X has {table.shape[1]} features, but {owner} is expecting {self.width} "
                 "features as input."
             )
         given, learned = ([size for size in sizes if size > 1] for sizes in (shape, self.shape))
         if len(given) > 1 and len(learned) > 1 and given != learned:
             raise ValueError(f"X has cases of the shape {shape}, but {owner} learned {self.shape}.")
-        return self.check(matrix, name)
+        return self._check(table, name)
 
-    def check(self, matrix: Any, name: str = "X") -> Rows:
-        is_masked = np.ma.isMaskedArray(matrix)
-        values = matrix.data[:, None] if sparse.issparse(matrix) else matrix
-        is_binary, has_gaps, top = True, False, 0.0
-        size = rows_per_block(values.shape[1], 2**17)
-        for start in range(0, len(values), size):
-            block = values[start : start + size]
-            block = block.astype(float).filled(np.nan) if is_masked else block
-            n_on = np.count_nonzero(block == self.scale)
-            top = self.scale if n_on else top
-            if n_on + np.count_nonzero(block == 0) == block.size:
-                continue
-            low, high = np.fmin.reduce(block, axis=None), np.fmax.reduce(block, axis=None)
-            if low < 0 or high > self.scale:
-                row, column = np.argwhere((block < 0) | (block > self.scale))[0]
-                raise self._out_of_range(
-                    matrix, start + row, column, block[row, column].item(), name
-                )
-            top, has_gaps = max(top, float(high)), has_gaps or bool(np.isnan(block).any())
-            is_binary = is_binary and not ((block > 0) & (block < self.scale)).any()
-        if self.scale == 255 and 0 < top <= 1 and values.dtype != np.uint8 and len(values) > 1:
-            raise ValueError(
-                "This model was fitted on grey levels from 0 to 255, but X lies within [0, 1]. "
-                "Multiply X by 255."
-            )
-        return Rows(matrix, self.scale, is_binary, has_gaps)
-
-    def _out_of_range(
-        self, matrix: Any, row: int, column: int, value: float, name: str
-    ) -> ValueError:
-        if sparse.issparse(matrix):
-            row, column = matrix.indptr.searchsorted(row, "right") - 1, matrix.indices[row]
-        place = f"{name}[{row}, {column if self.columns is None else repr(self.columns[column])}]"
-        if math.isinf(value):
-            return ValueError(f"{place} is {value}. Infinity is not a value; use NaN for a gap.")
-        advice = "Rescale X (divide 8-bit pixels by 255; turn spins s into (s + 1) / 2)."
-        advice = advice if self.scale == 1 else "That was the range of the training data."
-        return ValueError(
-            f"Bernoulli units need values in [0, {self.scale:g}], but {place} is "
-            f"{value:g}. {advice}"
-        )
+    def _check(self, table: Any, name: str) -> Rows:
+        book, is_frame = self.book, as_frame(table) is not None
+        if is_frame:
+            numbers = {
+                column: book.numbers_of(column, table.iloc[:, column]) for column in book.labels
+            }
+            table = as_array(table, name, np.float64 if book.means else np.float32, numbers)
+        return checking.check(table, book, name, self.columns, is_frame, self.is_guessed)
 
     def around(self, augment: Callable[..., Any]) -> Augment:
         """The user's `augment`, which works in their units and shapes, as one on coded rows."""
+        if self.book.labels:
+            raise ValueError("augment works on numbers, but X has categorical columns.")
 
-        def coded(rows: NDArray[np.float32], generator: np.random.Generator) -> NDArray[np.float32]:
-            given = self.decode(rows).reshape(len(rows), *self.shape)
-            changed = np.array(augment(given, generator), np.float32, order="C")
+        def coded(rows: Block, generator: np.random.Generator) -> Block:
+            given = self.book.decode(rows).reshape(len(rows), *self.shape)
+            changed = np.asarray(augment(given, generator))
             if changed.shape != given.shape:
                 raise ValueError(f"augment turned the shape {given.shape} into {changed.shape}.")
-            changed = changed.reshape(rows.shape) / np.float32(self.scale)
-            if (changed < 0).any() or (changed > 1).any():
-                raise ValueError(f"augment gave values outside [0, {self.scale:g}].")
-            return changed
+            matrix = changed.reshape(len(rows), -1)
+            checking.check(matrix, replace(self.book, scale=self.book.scale + 1e-6), "augment(X)")
+            return self.book.encode(matrix)
 
         return coded
 
-    def decode(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Visible values in the user's units."""
-        return np.multiply(values, self.scale, dtype=np.float32, order="C")
+    def decode(self, values: Block) -> NDArray[Any]:
+        """Visible values in the user's units and labels."""
+        return self.book.labelled(self.book.decode(values))
 
     def arrange(self, values: NDArray[Any], like: Any) -> NDArray[Any]:
         """Decoded rows in the column order and the shape of the input `like`."""
         if (frame := as_frame(like)) is None:
-            return values.reshape(np.shape(like))
+            shape = np.shape(like)
+            return values.reshape(shape) if math.prod(shape) == values.size else values
         if self.columns is None or (names := _names(frame)) is None:
             return values
         places = {name: place for place, name in enumerate(self.columns)}
         return values[:, [places[name] for name in names]]
 
+    def frame(self, kind: str | None, values: NDArray[Any], columns: Any, index: Any = None) -> Any:
+        """Decoded rows as a frame, in which whole-numbered labels are integers again."""
+        frame = make_frame(None, values, columns, index)
+        for column, labels in self.book.labels.items():
+            name = (
+                self.columns[column]
+                if self.columns and self.columns[column] in frame
+                else frame.columns[column]
+            )
+            if len(types := set(map(type, labels))) == 1 and types != {str}:
+                frame[name] = frame[name].astype(types.pop())
+        return to_kind(kind, frame)
+
     def present(self, values: NDArray[Any]) -> Any:
         """Decoded rows, as a frame if the model was fitted on one."""
         if self.frame_kind is None:
             return values
-        return make_frame(self.frame_kind, values, self.columns or range(self.width))
+        return self.frame(self.frame_kind, values, self.columns or range(self.width))
 
-    def fill(self, data: Any, filled: NDArray[np.float32]) -> Any:
+    def fill(self, data: Any, filled: Block) -> Any:
         """`data` with its gaps taken from `filled`, and every other value exactly as it was."""
-        own = (
-            as_array(data)
-            if (frame := as_frame(data)) is None
-            else frame.to_numpy(float, na_value=np.nan)
-        )
-        own = own.toarray() if sparse.issparse(own) else own
-        own = np.ma.filled(own.astype(np.result_type(own.dtype, np.float32)), np.nan)
-        result = np.where(np.isnan(own), self.arrange(self.decode(filled), data), own)
-        if frame is None:
-            return result
-        return make_frame(frame_kind(data) or "pandas", result, frame.columns, frame.index)
+        if len(filled) == 0:
+            return data
+        guesses = self.arrange(self.decode(filled), data)
+        if (frame := as_frame(data)) is not None:
+            frame = frame.copy()
+            for place in np.flatnonzero(frame.isna().any()):
+                frame.isetitem(place, _filled_column(frame.iloc[:, place], guesses[:, place]))
+            return to_kind(frame_kind(data), frame)
+        if (own := as_labels(data)) is not None:
+            import pandas as pd
 
-    def like(self, values: NDArray[Any], data: Any) -> Any:
+            return np.where(pd.isna(own), guesses.astype(object), own)
+        own = dense(as_array(data))
+        own = own.astype(np.result_type(own.dtype, np.float32))
+        guesses = guesses.astype(own.dtype if guesses.dtype.kind in "biuf" else object)
+        return np.where(np.isnan(own), guesses, own)
+
+    def like(self, values: NDArray[Any], data: Any, has_labels: bool = True) -> Any:
         """Decoded rows as the same kind of thing as the input `data`."""
         if (frame := as_frame(data)) is None:
             return self.arrange(values, data) if len(values) else values
-        return make_frame(
-            frame_kind(data) or "pandas", self.arrange(values, data), frame.columns, frame.index
-        )
+        make = self.frame if has_labels else make_frame
+        return make(frame_kind(data), self.arrange(values, data), frame.columns, frame.index)
 
     def mask(self, clamp: Any, like: Any, n_rows: int) -> NDArray[np.bool_]:
-        """A mask over the input `like`, or over one of its rows, in the model's column order."""
+        """A mask over the input `like`, or over one of its rows, as one over the model's units."""
         mask = np.asarray(clamp)
         if mask.dtype != bool or mask.size not in (self.width, n_rows * self.width):
             raise ValueError(
@@ -257,6 +266,24 @@ class Coding:
             )
         order = np.arange(self.width)[None]
         order = order if as_frame(like) is None else self.arrange(order, like)
-        return np.broadcast_to(
-            mask.reshape(-1, self.width)[:, order[0].argsort()], (n_rows, self.width)
+        units = mask.reshape(-1, self.width)[:, order[0].argsort()[self.book.owners]]
+        return np.broadcast_to(units, (n_rows, self.book.n_units))
+
+
+def _filled_column(column: Any, guesses: NDArray[Any]) -> Any:
+    """A column keeps its type, unless that cannot hold what fills it."""
+    import pandas as pd
+
+    guessed = pd.Series(guesses, column.index).infer_objects()
+    if column.dtype.name == "category":
+        own = {plain(label): label for label in column.cat.categories}
+        guessed = guessed.astype(object).map(lambda label: own.get(label, label))
+        new = [label for label in guessed[column.isna()].unique() if plain(label) not in own]
+        dtype = column.cat.add_categories(new).dtype
+        return column.astype(object).where(column.notna(), guessed).astype(dtype)
+    if guessed.dtype.kind in "biuf" and not is_text(column):
+        values = column.astype(object).where(column.notna(), np.nan).to_numpy(float)
+        return np.where(np.isnan(values), guessed, values).astype(
+            column.dtype if column.dtype == np.float32 else float
         )
+    return column.astype(object).where(column.notna(), guessed).infer_objects()

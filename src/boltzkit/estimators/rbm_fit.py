@@ -13,6 +13,7 @@ from boltzkit.estimators import arguments, splitting
 from boltzkit.estimators.base import given
 from boltzkit.fitting.rbm_task import RBMTask
 from boltzkit.fitting.task import JOINED, PLAIN, Encore, Settings, Split
+from boltzkit.models.rbm import Restricted
 from boltzkit.storage.rows import Rows
 
 if TYPE_CHECKING:
@@ -34,9 +35,10 @@ def _weight_decay(n_visible: int, n_hidden: int, n_rows: float) -> float:
     return math.sqrt(n_visible * n_hidden) / 50 / n_rows
 
 
-def _rate(n_visible: int, n_hidden: int) -> float:
+def _rate(layers: Restricted) -> float:
     """Small machines need larger weights, and wide ones sum more steps into each field."""
-    return _RATE * float(np.clip((n_visible * n_hidden / 4e5) ** -0.25, 0.25, 4))
+    size = float(np.clip((layers.n_visible * layers.n_hidden / 4e5) ** -0.25, 0.25, 4))
+    return _RATE * size / layers.span
 
 
 def case_weights(rows: Rows, sample_weight: Any) -> Any:
@@ -69,14 +71,15 @@ def split_rows(model: "RBM", rows: Rows, valid: Rows | None, groups: Any, key: i
     return Split(train, held_out)
 
 
-def make_task(model: "RBM", n_visible: int, n_hidden: int, batch_size: int) -> RBMTask:
+def make_task(model: "RBM", layers: Restricted, batch_size: int) -> RBMTask:
+    n_visible, n_hidden = layers.n_visible, layers.n_hidden
     n_chains = given(model.n_chains, given(model.batch_size, _BATCH_SIZE))
     needed = 7 * n_visible * n_hidden + 3 * (batch_size + n_chains) * (n_visible + n_hidden + 128)
     arguments.check_memory(
         needed, f"Fitting {n_visible:,} x {n_hidden:,} weights on {n_chains:,} chains"
     )
     device = arguments.choose_device(model.device)
-    return RBMTask(n_visible, n_hidden, None if model.solver == "cd" else n_chains, device)
+    return RBMTask(layers, None if model.solver == "cd" else n_chains, device)
 
 
 def batch_size_for(model: "RBM", n_rows: float = math.inf) -> int:
@@ -110,16 +113,18 @@ def fit_settings(model: "RBM", task: RBMTask, split: Split, rows: Rows) -> Setti
         # Rows that are seen only a few times cannot be learned by heart.
         n_epochs = min(n_updates, seconds / cost) / epoch
         decay *= n_epochs / (n_epochs + 10)
-    rate = _rate(rows.width, model.n_components) * min(1, batch_size / _BATCH_SIZE) ** 0.5
+    rate = _rate(task.model) * min(1, batch_size / _BATCH_SIZE) ** 0.5
     return Settings(
         n_updates, seconds, batch_size, given(model.learning_rate, rate), _FALL,
         given(model.weight_decay, decay), sweeps, searches, encores=tuple(encores),
     )  # fmt: skip
 
 
-def online_settings(model: "RBM", n_visible: int, n_hidden: int, n_rows_seen: int) -> Settings:
-    decay = _weight_decay(n_visible, n_hidden, float(np.clip(n_rows_seen, 1000, 10_000)))
-    rate = given(model.learning_rate, _rate(n_visible, n_hidden) / 2)
+def online_settings(model: "RBM", layers: Restricted, n_rows_seen: int) -> Settings:
+    decay = _weight_decay(
+        layers.n_visible, layers.n_hidden, float(np.clip(n_rows_seen, 1000, 10_000))
+    )
+    rate = given(model.learning_rate, _rate(layers) / 2)
     return Settings(
         math.inf, math.inf, batch_size_for(model), rate, 0, given(model.weight_decay, decay),
         _sweeps(model, _ONLINE_SWEEPS),

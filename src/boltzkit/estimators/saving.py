@@ -1,6 +1,7 @@
 """Estimators to and from model files. A checkpoint is a model file with the state of its fit."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -24,6 +25,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Fraction):
         return {"fraction": [value.numerator, value.denominator]}
+    if isinstance(value, Mapping):
+        return {"pairs": [[_plain(key), _plain(item)] for key, item in value.items()]}
     if isinstance(value, tuple | list | set | frozenset):
         return [
             _plain(item) for item in (value if isinstance(value, tuple | list) else sorted(value))
@@ -34,6 +37,8 @@ def _plain(value: Any) -> Any:
 
 
 def _rich(value: Any) -> Any:
+    if isinstance(value, dict) and "pairs" in value:
+        return dict(value["pairs"])
     if isinstance(value, dict):
         return Fraction(*value["fraction"]) if "fraction" in value else None
     return tuple(value) if isinstance(value, list) else value

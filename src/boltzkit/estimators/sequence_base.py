@@ -12,18 +12,18 @@ from torch import Tensor
 
 from boltzkit.estimators import arguments, sequence_fit, splitting
 from boltzkit.estimators.base import Job
+from boltzkit.estimators.chunks import Chunk
+from boltzkit.estimators.codebook import BERNOULLI
 from boltzkit.estimators.coding import PLENTY, Coding
+from boltzkit.estimators.containers import make_frame
 from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.estimators.sequence_fit import Habits
 from boltzkit.estimators.sequence_forms import Form, read_form, read_inputs
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr
-from boltzkit.fitting.online import Online
 from boltzkit.fitting.progress import is_wanted
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference.annealing import Doubles
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS
 from boltzkit.storage.lanes import Lanes
-from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Block, Rows
 from boltzkit.storage.sequences import Sequences
 
@@ -53,18 +53,12 @@ class SequenceEstimator(LayeredEstimator):
 
     Attributes
     ----------
-    parameters_ : dict of arrays
-        Every learned array; docs/model-files.md names them.
     layout_ : str
         How `fit` read its data.
     """
 
     n_components: int = field(default=200, kw_only=False)
     window: Any = "auto"
-
-    @abstractmethod
-    def _structure(self, coding: Coding) -> Any:
-        """The model that the arguments describe, for data of this coding."""
 
     @abstractmethod
     def _habits(self, coding: Coding) -> Habits: ...
@@ -84,42 +78,11 @@ class SequenceEstimator(LayeredEstimator):
         arguments.check_count("window", self.window, 1, "auto")
         super()._check_arguments()
 
-    def _arrays(self) -> Arrays:
-        return self.parameters_
-
-    def _set_arrays(self, arrays: Arrays) -> None:
-        self._check_own_arguments()
-        model = self._structure(self._coding)
-        shapes = {name: spec.shape for name, spec in model.specs().items()}
-        arguments.check_arrays({name: arrays[name] for name in [*shapes, *arrays]}, shapes)
-        self._model, self.parameters_ = model, arrays
-
-    @property
-    def components_(self) -> Any:
-        """The weights between a hidden frame and its own visible frame, as (hidden, visible)."""
-        weights = self.parameters_[WEIGHTS]
-        return weights.reshape(-1, *weights.shape[-2:])[0].T
-
-    @property
-    def intercept_visible_(self) -> Any:
-        return self.parameters_[VISIBLE_BIAS][0]
-
-    @property
-    def intercept_hidden_(self) -> Any:
-        return self.parameters_[HIDDEN_BIAS][0]
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.intercept_hidden_)
-
-    def _tensors(self) -> dict[str, Tensor]:
-        return {name: self._tensor(array) for name, array in self.parameters_.items()}
-
     def _learn_coding(
         self, form: Form, inputs: Any, is_chunk: bool = False
     ) -> tuple[Coding, Sequences]:
         try:
-            coding, rows = Coding.learn(form.joined, self.visible == "auto", is_chunk)
+            coding, rows = Coding.learn(form.joined, self.visible, is_chunk)
         except ValueError as error:
             raise form.locate(error, "X") from None
         if inputs is not None:
@@ -148,7 +111,7 @@ class SequenceEstimator(LayeredEstimator):
         name, inputs_name = ("X_valid", "valid_inputs") if is_valid else ("X", "inputs")
         coding, form = coding or self._coding, read_form(X, lengths, name)
         if form.lengths.sum() == 0:
-            rows = Rows(np.zeros((0, coding.width), np.float32))
+            rows = Rows(np.zeros((0, coding.book.n_units), np.float32))
         elif form.kind == "array" and np.shape(X)[1:] == coding.shape != form.joined.shape[1:]:
             raise ValueError(f"X looks like one video of frames {coding.shape}. Pass it as [X].")
         else:
@@ -158,10 +121,9 @@ class SequenceEstimator(LayeredEstimator):
                 raise form.locate(error, name) from None
         return form, _sequences(form, rows, self._inputs(coding, inputs, form.lengths, inputs_name))
 
-    def _as_frames(self, form: Form, values: Block, is_decoded: bool = False) -> Any:
+    def _as_frames(self, form: Form, values: Block) -> Any:
         """Visible values, in the user's units and in the form that went in."""
-        values = values if is_decoded else self._coding.decode(values)
-        return form.split(self._coding.like(values, form.joined))
+        return form.split(self._coding.like(self._coding.decode(values), form.joined))
 
     def fit(
         self,
@@ -216,7 +178,7 @@ class SequenceEstimator(LayeredEstimator):
             augment = self.augment and coding.around(self.augment)
             split = Split(replace(whole, data=train, fresh=fresh, augment=augment), held_out)
             settings = sequence_fit.fit_settings(self, self._habits(coding), task, split, whole)
-            return Job(coding, task, split, settings, lambda: _copies(task, task.parameters.values))
+            return Job(coding, task, split, settings, task.arrays)
 
         return self._fit(resume, prepare)
 
@@ -226,30 +188,36 @@ class SequenceEstimator(LayeredEstimator):
         """Go on learning, with one pass over more sequences. Nothing is held out."""
         _refuse_lengths_as_y(X, y)
         self._check_arguments()
-        is_new = not self.__sklearn_is_fitted__()
         with self._threads(repeatable=True), torch.no_grad():
-            if is_new:
-                coding, data = self._learn_coding(read_form(X, lengths), inputs, is_chunk=True)
-            else:
+            form = read_form(X, lengths)
+            if form.lengths.sum() == 0 and self.__sklearn_is_fitted__():
+                return self
+            known = None if inputs is None else read_inputs(inputs, form.lengths)
+            if known is not None and known[1] is not None:
+                known = (make_frame(None, *known),)
+            chunk, first = self._take_chunk(
+                Chunk(form.joined, None, form.lengths, known and known[0])
+            )
+            if first is None:
                 coding, data = self._coding, self._read(X, lengths, inputs)[1]
-            if data.n_frames:
-                self._learn_online(coding, data.select(data.lengths > 0), is_new)
+            else:
+                form = (
+                    read_form(chunk.data, chunk.lengths)
+                    if len(chunk) > form.lengths.sum()
+                    else form
+                )
+                coding, data = self._learn_coding(form, chunk.inputs, is_chunk=True)
+            self._learn_online(coding, data.select(data.lengths > 0), first)
         return self
 
-    def _learn_online(self, coding: Coding, data: Sequences, is_new: bool) -> None:
-        if not is_new and self._structure(coding).specs() != self._model.specs():
-            raise ValueError("The arguments no longer describe the fitted model. Call fit instead.")
-        if not is_new and not data.frames.is_binary:
-            self._coding = replace(coding, is_grey=True)
-        if not hasattr(self, "_online"):
+    def _learn_online(self, coding: Coding, data: Sequences, first: Chunk | None = None) -> None:
+        if first is None:
+            self._check_unchanged()
+            if coding.book.is_all(BERNOULLI) and not data.frames.is_binary:
+                self._coding = replace(coding, is_grey=True)
+        if first is not None or not hasattr(self, "_online"):
             task, lanes = self._prepare(replace(coding, n_rows=PLENTY), data)
-            if is_new:
-                key = arguments.key_from(self.random_state)
-                task.initialise(lanes, key)
-                self._adopt(coding, key, _copies(task, task.parameters.values))
-            for name, tensor in self._tensors().items():
-                task.parameters[name].copy_(tensor)
-            self._online = Online(task, self._key, self.n_updates_)
+            self._start_online(task, coding, lanes, first)
         online, habits = self._online, self._habits(coding)
         augment = self.augment and coding.around(self.augment)
         lanes = replace(online.task.lanes(data), augment=augment, stagger=False)  # type: ignore[attr-defined]
@@ -258,7 +226,7 @@ class SequenceEstimator(LayeredEstimator):
         )
         settings = sequence_fit.online_settings(self, habits, lanes, n_seen)
         online.learn(lanes, settings, None)
-        self.parameters_ = _copies(online.task, online.average)
+        self.parameters_ = online.task.arrays(online.average)
         self.n_updates_, self.weight_decay_ = online.n_updates, settings.weight_decay
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
@@ -312,7 +280,9 @@ class SequenceEstimator(LayeredEstimator):
 
     def _as_sequences(self, frames: Tensor) -> Any:
         """Generated frames of the shape (sequence, time, unit), in the user's units and shape."""
-        values = self._coding.decode(frames.cpu().numpy())
+        values = self._coding.decode(frames.flatten(0, 1).cpu().numpy()).reshape(
+            *frames.shape[:2], -1
+        )
         if self._coding.frame_kind is not None:
             return [self._coding.present(sequence) for sequence in values]
         return values.reshape(*values.shape[:2], *self._coding.shape)
@@ -320,10 +290,7 @@ class SequenceEstimator(LayeredEstimator):
     def _check_generation(self, n_sequences: int, n_frames: int) -> None:
         arguments.check_count("n_sequences", n_sequences)
         arguments.check_count("n_frames", n_frames)
-        n_floats = 4 * n_sequences * n_frames * (self._coding.width + len(self.intercept_hidden_))
+        n_floats = (
+            4 * n_sequences * n_frames * (self._coding.book.n_units + len(self.intercept_hidden_))
+        )
         arguments.check_memory(n_floats, f"{n_sequences:,} sequences of {n_frames:,} frames")
-
-
-def _copies(task: Task, values: Tensor) -> Arrays:
-    parameters = task.parameters
-    return {name: parameters.view(values, name).cpu().numpy().copy() for name in parameters.specs}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boltzkit.estimators.containers import as_array, as_frame, frame_kind, make_frame
+from boltzkit.estimators.containers import as_array, as_frame, as_labels, frame_kind, to_kind
 from boltzkit.storage.order import Indices
 
 
@@ -56,9 +56,7 @@ class Form:
         return [
             piece
             if (own := as_frame(part)) is None or own.empty
-            else make_frame(
-                frame_kind(part) or "pandas", piece[own.columns].to_numpy(), own.columns, own.index
-            )
+            else to_kind(frame_kind(part), piece[own.columns].set_axis(own.index))
             for piece, part in zip(pieces, self.parts, strict=True)
         ]
 
@@ -70,6 +68,10 @@ def _check_lengths(lengths: Any, n_frames: int) -> Indices:
     if counts.sum() != n_frames:
         raise ValueError(f"lengths add up to {counts.sum()}, but there are {n_frames} frames.")
     return counts.astype(np.int64)
+
+
+def _cells(data: Any, name: str) -> Any:
+    return as_array(data, name) if (labels := as_labels(data)) is None else labels
 
 
 def _join(parts: list[Any], name: str) -> Any:
@@ -86,7 +88,7 @@ def _join(parts: list[Any], name: str) -> Any:
                     f"{name}[{first}] and {name}[{number}] differ in the column {odd.pop()!r}."
                 )
         return pd.concat(frames.values(), ignore_index=True)
-    arrays = {n: as_array(part, name) for n, part in enumerate(parts) if np.shape(part)[0]}
+    arrays = {n: _cells(part, name) for n, part in enumerate(parts) if np.shape(part)[0]}
     if not arrays:
         shapes = [np.shape(part) for part in parts if np.ndim(part) > 1]
         return np.zeros(shapes[0] if shapes else (0, 0), np.float32)
@@ -124,7 +126,7 @@ def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:
             )
         counts = np.array([np.shape(part)[0] for part in data], np.int64)
         return Form("list", counts, _join(list(data), name), tuple(data))
-    joined = data if as_frame(data) is not None else as_array(data, name)
+    joined = data if as_frame(data) is not None else _cells(data, name)
     if len(joined.shape) < 2:
         raise ValueError(
             f"{name} must be a list of (n_frames, ...) arrays, one (n_sequences, n_frames, ...) "

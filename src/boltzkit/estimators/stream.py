@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.estimators.base import given
-from boltzkit.estimators.containers import as_array
+from boltzkit.estimators.containers import as_array, as_labels
 from boltzkit.evaluation.frames import log_likelihoods
 from boltzkit.inference import conditional
 from boltzkit.inference.partition import Effort
-from boltzkit.machine import HIDDEN, Machine
+from boltzkit.machine import Machine
 from boltzkit.models.prediction import Predictor
 from boltzkit.storage.rows import Rows
 from boltzkit.storage.sequences import Sequences
@@ -34,7 +34,7 @@ class Step:
 
     def __init__(
         self, owner: "CausalEstimator", machine: Machine, frame: Tensor, time: int,
-        features: NDArray[np.float32], prediction: NDArray[np.float32] | None,
+        features: NDArray[np.float32], prediction: NDArray[Any] | None,
     ) -> None:  # fmt: skip
         self.features, self.prediction = features, prediction
         self._owner, self._machine, self._frame, self._time = owner, machine, frame, time
@@ -44,7 +44,9 @@ class Step:
         """log p(frame | past), which takes an AIS run and so is worked out only when asked for."""
         with self._owner._working():
             times, key = np.array([self._time]), self._owner._key
-            return float(log_likelihoods(self._machine, self._frame, times, key, Effort())[0][0])
+            value = log_likelihoods(self._machine, self._frame, times, key, Effort())[0]
+            rows = Rows(self._frame.cpu().numpy(), has_gaps=True)
+            return float((value - self._owner._log_spreads(rows))[0])
 
 
 class Stream:
@@ -82,7 +84,7 @@ class Stream:
             machine = self._next or self._filter.next_machine(self._state, known)
             if rows.has_gaps:
                 filled = conditional.fill(machine, visible, model._key)
-            features = hidden = machine.mean(HIDDEN, [filled, None])
+            features = hidden = machine.infer(filled)
             if rows.has_gaps:
                 features = conditional.features(machine, visible, model._key)
             self._state = self._filter.advance(self._state, filled, known, hidden)
@@ -107,7 +109,7 @@ class Stream:
         data = Sequences(
             Rows(frames, has_gaps=bool(np.isnan(frames).any())), known, 0 * _ONE, len(frames) * _ONE
         )
-        self._model._learn_online(self._model._coding, data, is_new=False)
+        self._model._learn_online(self._model._coding, data)
         self._seen.clear()
         self._load_parameters()
 
@@ -124,4 +126,6 @@ def _as_row(values: Any) -> Any:
         raise ValueError(f"A stream takes one frame at a time, not {len(values)} rows.")
     if hasattr(values, "columns"):
         return values
+    if isinstance(values, str) or as_labels([values]) is not None:
+        return as_labels([values])
     return values.toarray().reshape(1, -1) if hasattr(values, "toarray") else as_array(values)[None]

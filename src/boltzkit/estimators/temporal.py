@@ -12,17 +12,22 @@ from boltzkit.estimators.causal import CausalEstimator
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.sequence_fit import Habits
 from boltzkit.models.histories import HiddenLags, History, Recurrent, Start, VisibleLags
+from boltzkit.models.rbm import Restricted
 
 _CONNECTIONS = "vv", "vh", "hh"
 
 
-def _scaled(rate: float, coding: Coding, n_hidden: int) -> float:
+def _scaled(rate: float, frame: Restricted) -> float:
     """Small machines need larger weights, and so larger steps."""
-    return rate * float(np.clip((coding.width * n_hidden / 8e4) ** -0.25, 0.5, 4))
+    return (
+        rate
+        * float(np.clip((frame.n_visible * frame.n_hidden / 8e4) ** -0.25, 0.5, 4))
+        / frame.span
+    )
 
 
-def _lag_habits(coding: Coding, n_hidden: int, window: int) -> Habits:
-    return Habits(window, 256 // window, _scaled(7e-3, coding, n_hidden), (5, 10), prior=3.0)
+def _lag_habits(frame: Restricted, window: int) -> Habits:
+    return Habits(window, 256 // window, _scaled(7e-3, frame), (5, 10), prior=3.0)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -55,16 +60,19 @@ class TRBM(CausalEstimator):
         for link in self._links():
             arguments.check_choice("Each of connections", link, _CONNECTIONS)
 
+    def _trend_order(self) -> int:
+        return self.order * ("vv" in self._links())
+
     def _histories(self, coding: Coding) -> list[History]:
         links, histories = self._links(), list[History]([Start(self.order)])
         if links & {"vv", "vh"}:
             histories.append(VisibleLags(self.order, "vv" in links, "vh" in links))
         if "hh" in links:
-            histories.append(HiddenLags(self.order, self.through_time))
+            histories.append(HiddenLags(self.order, self._frame(coding).hidden, self.through_time))
         return histories
 
     def _habits(self, coding: Coding) -> Habits:
-        return _lag_habits(coding, self.n_components, 8 if self._links() - {"hh"} else 16)
+        return _lag_habits(self._frame(coding), 8 if self._links() - {"hh"} else 16)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -79,11 +87,14 @@ class CRBM(CausalEstimator):
     def _check_own_arguments(self) -> None:
         arguments.check_count("order", self.order)
 
+    def _trend_order(self) -> int:
+        return self.order
+
     def _histories(self, coding: Coding) -> list[History]:
         return [Start(self.order), VisibleLags(self.order, to_visible=True, to_hidden=True)]
 
     def _habits(self, coding: Coding) -> Habits:
-        return _lag_habits(coding, self.n_components, 4)
+        return _lag_habits(self._frame(coding), 4)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -100,10 +111,10 @@ class RTRBM(CausalEstimator):
         arguments.check_real("dropout", self.dropout, "[0, 1)")
 
     def _histories(self, coding: Coding) -> list[History]:
-        return [Start(1), HiddenLags(1, dropout=self.dropout)]
+        return [Start(1), HiddenLags(1, self._frame(coding).hidden, dropout=self.dropout)]
 
     def _habits(self, coding: Coding) -> Habits:
-        return _lag_habits(coding, self.n_components, 16)
+        return _lag_habits(self._frame(coding), 16)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -134,6 +145,9 @@ class RNNRBM(CausalEstimator):
         arguments.check_count("order", self.order, 0)
         arguments.check_real("dropout", self.dropout, "[0, 1)", "auto")
 
+    def _trend_order(self) -> int:
+        return self.order
+
     def _histories(self, coding: Coding) -> list[History]:
         size = given(self.n_recurrent, max(self.n_components, 32))
         scarcity = np.clip(np.log10(1000 * size / coding.n_rows) / 5, 0, 0.5)
@@ -143,6 +157,6 @@ class RNNRBM(CausalEstimator):
 
     def _habits(self, coding: Coding) -> Habits:
         # Sweeps of wide frames take time that is better spent on more updates.
-        most_sweeps = int(np.clip(4000 / coding.width, 5, 25))
-        rate = _scaled(6e-3, coding, self.n_components)
+        most_sweeps = int(np.clip(4000 / coding.book.n_units, 5, 25))
+        rate = _scaled(6e-3, self._frame(coding))
         return Habits(16, 32, rate, (3, most_sweeps), prior=1.0)

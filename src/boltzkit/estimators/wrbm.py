@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ from boltzkit.estimators.sequence_fit import Habits
 from boltzkit.evaluation.lengths import PartitionByLength
 from boltzkit.evaluation.likelihood import log_marginals
 from boltzkit.fitting.sequence_tasks import WindowedTask
-from boltzkit.inference import conditional, denoising, sampling
+from boltzkit.inference import conditional, denoising, partition, sampling
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.gibbs import row_blocks
+from boltzkit.inference.keys import streams_for
 from boltzkit.inference.partition import Effort
 from boltzkit.machine import Machine
 from boltzkit.models.windowed import Windowed
@@ -71,13 +73,13 @@ class WRBM(SequenceEstimator):
     def _structure(self, coding: Coding) -> Windowed:
         if coding.n_inputs:
             raise ValueError("A WRBM takes no known inputs. Use a causal model, such as CRBM.")
-        return Windowed(
-            coding.width, self.n_components, self.order, self.lateral_order, self._stride
-        )
+        return Windowed(self._frame(coding), self.order, self.lateral_order, self._stride)
 
     def _habits(self, coding: Coding) -> Habits:
         period, reach = self._stride.numerator, max(self.order, self.lateral_order) + 1
-        rate = 2e-3 * float(np.clip((coding.width * self.n_components / 8e4) ** -0.25, 0.5, 8))
+        frame = self._frame(coding)
+        size = float(np.clip((frame.n_visible * frame.n_hidden / 8e4) ** -0.25, 0.5, 8))
+        rate = 2e-3 * size / frame.span
         return Habits(math.ceil(4 * reach / period) * period, 16, rate, (2, 10), prior=3.0)
 
     def _prepare(self, coding: Coding, data: Sequences) -> tuple[WindowedTask, Lanes]:
@@ -87,7 +89,9 @@ class WRBM(SequenceEstimator):
             window = min(window, int(data.lengths.max()))
         batch_size = given(self.batch_size, habits.batch_size)
         n_chains = given(self.n_chains, batch_size)
-        of_frame = (self.order + self.lateral_order + 6) * coding.width + 6 * self.n_components
+        of_frame = (
+            self.order + self.lateral_order + 6
+        ) * coding.book.n_units + 6 * self.n_components
         needed = 9 * sum(s.size for s in model.specs().values()) + n_chains * window * of_frame
         arguments.check_memory(needed, "Fitting this WRBM")
         device = arguments.choose_device(self.device)
@@ -129,7 +133,7 @@ class WRBM(SequenceEstimator):
             means = self._each_sequence(
                 data,
                 counts,
-                self._model.n_hidden,
+                self._n_features_out,
                 lambda m, v: conditional.features(m, v, self._key),
             )
             return form.split(means, counts)
@@ -141,25 +145,34 @@ class WRBM(SequenceEstimator):
             filled = self._each_sequence(
                 data,
                 data.lengths,
-                self._coding.width,
+                self._coding.book.n_units,
                 lambda m, v: conditional.fill(m, v, self._key),
             )
             return form.split(self._coding.fill(form.joined, filled))
 
     def _denoised(self, data: Sequences) -> Block:
-        return self._each_sequence(data, data.lengths, self._coding.width, denoising.denoise)
+        return self._each_sequence(
+            data, data.lengths, self._coding.book.n_units, partial(denoising.denoise, key=self._key)
+        )
 
     def _totals(self, data: Sequences) -> tuple[Doubles, float, str]:
-        totals, errors = np.zeros((2, len(data.lengths)))
+        (totals, errors), effort = np.zeros((2, len(data.lengths))), Effort(n_steps=(100, 400))
+        has_totals = bool(self._coding.book.totals)
         for which, machine, visible in self._by_length(data):
-            totals[which], errors[which] = log_marginals(
-                machine, visible, self._key, Effort(n_steps=(100, 400))
-            )
-        log_z, stderr, method = PartitionByLength(self._model, self._tensors(), self._key)(
-            data.lengths
-        )
+            totals[which], errors[which] = log_marginals(machine, visible, self._key, effort)
+            if has_totals:  # Z depends on the size of every frame's bag.
+                streams = streams_for(visible.cpu().numpy())
+                own, error = partition.of_each_row(
+                    machine.sized_like(visible), self._key, streams, Effort()
+                )
+                totals[which], errors[which] = totals[which] - own, np.hypot(errors[which], error)
+        by_length = PartitionByLength(self._model, self._tensors(), self._key)
+        log_z, stderr, method = (0.0, 0.0, "exact") if has_totals else by_length(data.lengths)
+        spreads = np.broadcast_to(self._log_spreads(data.frames), len(data.frames))
+        owners = np.repeat(np.arange(len(totals)), data.lengths)
+        totals -= log_z + np.bincount(owners, spreads, len(totals))
         method = method.replace("exact", "ais") if errors.any() else method
-        return totals - log_z, float(np.hypot(stderr, np.linalg.norm(errors))), method
+        return totals, float(np.hypot(stderr, np.linalg.norm(errors))), method
 
     def sample(
         self,
@@ -177,7 +190,10 @@ class WRBM(SequenceEstimator):
                 self._model.machine(self._tensors(), n_frames),
                 self._fresh_key(random_state),
             )
+            if usual := self._coding.book.totals:
+                totals = np.random.default_rng(key).choice(usual, (n_sequences, n_frames))
+                machine = machine.with_totals(self._tensor(totals))
             frames = sampling.sample_unweighted(
                 machine, n_sequences, key, n_steps, self._coding.is_grey
             )
-            return self._as_sequences(frames.unflatten(1, (n_frames, -1)))
+            return self._as_sequences(machine.decode(frames).unflatten(1, (n_frames, -1)))

@@ -8,17 +8,15 @@ import torch
 from torch import Tensor
 
 from boltzkit.evaluation.likelihood import log_marginals
-from boltzkit.inference import denoising, partition
+from boltzkit.inference import partition
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.keys import derive, streams_for
 from boltzkit.inference.partition import Effort
-from boltzkit.machine import HIDDEN, Machine
+from boltzkit.machine import Machine
 from boltzkit.models.causal import Filter, State
 from boltzkit.models.histories import MEAN, Stretch
 from boltzkit.storage.order import Indices
-from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
-from boltzkit.units import Bernoulli
 
 _BLOCK_CELLS = 2**21
 _AUDIT_STRIDE, _MOST_AUDITED, _LONG = 32, 128, Effort(n_steps=(6400,))
@@ -37,14 +35,14 @@ class Frames(NamedTuple):
     filled: Tensor
 
 
-def _block_frames(model: Filter) -> int:
-    return max(1, _BLOCK_CELLS // (model.model.n_visible + model.model.n_hidden))
+def block_frames(model: Filter) -> int:
+    return max(1, _BLOCK_CELLS // (model.model.frame.n_visible + model.model.frame.n_hidden))
 
 
-def _stretches(
+def stretches(
     model: Filter, data: Sequences, group: Indices
 ) -> Iterator[tuple[int, Indices, np.ndarray, Stretch]]:
-    longest, step = int(data.lengths[group].max()), max(1, _block_frames(model) // len(group))
+    longest, step = int(data.lengths[group].max()), max(1, block_frames(model) // len(group))
     for first in range(0, longest, step):
         places, exists, *arrays = data.side_by_side(group, first, min(first + step, longest))
         frames, inputs = (torch.from_numpy(array).to(model.parameters[MEAN]) for array in arrays)
@@ -52,9 +50,9 @@ def _stretches(
 
 
 def walk(model: Filter, data: Sequences, key: int) -> Iterator[Frames]:
-    for group in data.groups(_block_frames(model)):
+    for group in data.groups(block_frames(model)):
         state = model.start(len(group))
-        for first, places, exists, stretch in _stretches(model, data, group):
+        for first, places, exists, stretch in stretches(model, data, group):
             filled = model.fill(state, stretch, key) if data.frames.has_gaps else stretch.frames
             machine, state = model.unroll(state, Stretch(filled, stretch.inputs))
             rows = slice(None) if exists.all() else torch.from_numpy(np.flatnonzero(exists))
@@ -67,9 +65,9 @@ def last_states(model: Filter, data: Sequences, key: int) -> State:
     states = model.start(len(data.lengths))
     for length in np.unique(data.lengths[data.lengths > 0]):
         alike = np.flatnonzero(data.lengths == length)
-        for part in data.select(alike).groups(_block_frames(model)):
+        for part in data.select(alike).groups(block_frames(model)):
             state = model.start(len(part))
-            for *_, stretch in _stretches(model, data, alike[part]):
+            for *_, stretch in stretches(model, data, alike[part]):
                 _, state = model.unroll(
                     state, Stretch(model.fill(state, stretch, key), stretch.inputs)
                 )
@@ -84,7 +82,9 @@ def log_likelihoods(
     """log p(frame | past) and its standard error. A frame's noise follows its values and time."""
     values, errors = log_marginals(machine, visible, key, effort)
     streams = streams_for(visible.cpu().numpy()) + (times << 20)
-    log_z, z_errors = partition.of_each_row(machine, derive(key, "frames"), streams, effort)
+    log_z, z_errors = partition.of_each_row(
+        machine.sized_like(visible), derive(key, "frames"), streams, effort
+    )
     is_blank = visible.isnan().all(1).cpu().numpy()
     return np.where(is_blank, 0, values - log_z), np.where(is_blank, 0, np.hypot(errors, z_errors))
 
@@ -101,26 +101,3 @@ def audit(model: Filter, data: Sequences, key: int) -> float:
             usual, long = (log_likelihoods(*chosen, key, effort)[0] for effort in (Effort(), _LONG))
             shifts.append(long - usual)
     return float(np.concatenate(shifts).mean()) if shifts else 0.0
-
-
-def denoise(model: Filter, data: Sequences, out: Block) -> None:
-    """Filter each sequence, so that a frame is judged against the denoised frames before it."""
-    fallback = Bernoulli().field_for(model.parameters[MEAN])
-    for group in data.groups(_block_frames(model)):
-
-        def attempt(rates: Tensor, group: Indices = group) -> Tensor:
-            state, totals = model.start(len(group)), rates.new_zeros(len(group), 5)
-            for _, places, exists, stretch in _stretches(model, data, group):
-                counted = torch.from_numpy(exists).to(totals)
-                for time, inputs in enumerate(stretch.inputs.unbind(1)):
-                    machine = model.next_machine(state, inputs)
-                    clean, counts = denoising.settle(
-                        machine, stretch.frames[:, time], rates, fallback
-                    )
-                    state = model.advance(state, clean, inputs, machine.mean(HIDDEN, [clean, None]))
-                    stretch.frames[:, time] = clean
-                    totals += counts * counted[:, time, None]
-                out[places[exists]] = stretch.frames.cpu().numpy()[exists]
-            return totals
-
-        denoising.with_learned_rates(attempt, model.start(len(group))[0])

@@ -6,7 +6,7 @@ from boltzkit.inference import annealing, enumeration, partition
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Estimate
-from boltzkit.models.histories import Named
+from boltzkit.models.rbm import Named
 from boltzkit.models.windowed import Windowed
 from boltzkit.storage.order import Indices
 

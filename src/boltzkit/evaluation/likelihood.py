@@ -7,7 +7,8 @@ from torch import Tensor
 
 from boltzkit.inference import partition
 from boltzkit.inference.annealing import Doubles
-from boltzkit.inference.keys import derive, streams_for
+from boltzkit.inference.conditional import gappy_rows
+from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Effort
 from boltzkit.machine import Machine
 
@@ -39,16 +40,14 @@ def data_stderr(totals: Doubles, sizes: Doubles) -> float:
 
 
 def log_marginals(
-    machine: Machine, visible: Tensor, key: int, effort: Effort
+    machine: Machine, data: Tensor, key: int, effort: Effort
 ) -> tuple[Doubles, Doubles]:
     """Each row's log weight, summed over the hidden units and its gaps, and the error of that."""
-    gappy = visible.sum(1).isnan().nonzero()[:, 0]
-    whole = visible.nan_to_num() if len(gappy) else visible
-    values, errors = machine.log_weight([whole, None]).cpu().numpy(), np.zeros(len(visible))
-    if len(gappy):
-        clamped, own = machine.take(gappy).clamp(visible[gappy], ~visible[gappy].isnan())
-        streams = streams_for(visible[gappy].cpu().numpy())
-        rest, error = partition.of_each_row(clamped, derive(key, "gaps"), streams, effort)
-        places = gappy.cpu().numpy()
-        values[places], errors[places] = own.cpu().numpy() + rest, error
+    whole = machine.encode(data.nan_to_num() if data.sum().isnan() else data)
+    values = (machine.log_weight([whole, None]) + machine.log_jacobian()).cpu().numpy()
+    errors = np.zeros(len(data))
+    for rows, clamped, streams in gappy_rows(machine, data):
+        rest, error = partition.of_each_row(clamped.machine, derive(key, "gaps"), streams, effort)
+        places = rows.cpu().numpy()
+        values[places], errors[places] = clamped.log_weight.cpu().numpy() + rest, error
     return values, errors

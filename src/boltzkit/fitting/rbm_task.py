@@ -1,5 +1,6 @@
 """Fitting an RBM to rows."""
 
+from dataclasses import replace
 from typing import Any, final
 
 import numpy as np
@@ -7,27 +8,33 @@ import torch
 from torch import Tensor
 
 from boltzkit.evaluation.likelihood import log_marginals
+from boltzkit.fitting import covariance
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference import annealing, enumeration, partition
 from boltzkit.inference.annealing import Base
 from boltzkit.inference.gibbs import has_kernel, open_chains
-from boltzkit.inference.partition import Effort
+from boltzkit.inference.partition import Effort, Estimate
+from boltzkit.inference.totals import Climb, Ladder, totals_of
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule
 from boltzkit.learning.fused import FusedContrast
-from boltzkit.machine import HIDDEN, Machine
-from boltzkit.models import rbm
+from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
+from boltzkit.models.rbm import WEIGHTS, WORD_BIAS, Restricted
+from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
+from boltzkit.units import Bernoulli, Counts
 
 _SCORED_ROWS = 500
 _CURVE_CHAINS, _CURVE_STEPS = 32, 200
 _QUICK = Effort(n_chains=4, n_steps=(20,))
+_CLIMB = Climb(n_chains=32, n_sweeps=3, growth=1.05)
 
 
 def sweep_cost(machine: Machine) -> float:
     """Rough seconds for one sweep of one chain."""
-    return 4e-8 + 2e-10 * machine.n_units + 2e-12 * machine.n_links
+    n_others = sum(not isinstance(layer.units, Bernoulli) for layer in machine.layers)
+    return (1 + n_others) * (4e-8 + 2e-10 * machine.n_units + 2e-12 * machine.n_links)
 
 
 def _sample_of(rows: Rows) -> Rows:
@@ -41,48 +48,59 @@ def _sample_of(rows: Rows) -> Rows:
 class RBMTask(Task):
     """Without `n_chains`, the chains restart at the data."""
 
-    def __init__(
-        self, n_visible: int, n_hidden: int, n_chains: int | None, device: torch.device
-    ) -> None:
-        self.parameters = Parameters(rbm.rbm_specs(n_visible, n_hidden), device)
-        self.machine, self._n_chains = rbm.machine_of(self.parameters), n_chains
+    def __init__(self, model: Restricted, n_chains: int | None, device: torch.device) -> None:
+        self.model = replace(model, has_word_bias=isinstance(model.visible, Counts))
+        self.parameters, self._n_chains = Parameters(self.model.specs(), device), n_chains
         self._sweep_cost = sweep_cost(self.machine)
+
+    @property
+    def machine(self) -> Machine:
+        return self.model.machine(self.parameters.named())
+
+    def arrays(self, values: Tensor | None = None) -> Arrays:
+        arrays = self.parameters.arrays(values)
+        if WORD_BIAS in arrays:
+            arrays[WEIGHTS] += arrays.pop(WORD_BIAS)
+        return arrays
 
     def _tensor(self, array: Any) -> Tensor:
         return torch.tensor(array, dtype=self.parameters.dtype, device=self.parameters.device)
 
-    def _hidden_means(self, rows: Rows) -> Tensor:
+    def _drives(self, rows: Rows) -> Tensor:
         block = rows.take(np.arange(min(len(rows), 200)) * len(rows) // min(len(rows), 200))
         filled = np.where(np.isnan(block), rows.mean, block) if rows.has_gaps else block
-        return self.machine.mean(HIDDEN, [self._tensor(filled), None])
+        return self.machine.drive(self._tensor(filled))
 
     def base(self, rows: Rows) -> Base:
         """The independent units that fit the data, from which AIS starts."""
-        means = [self._tensor(rows.mean[None]), self._hidden_means(rows).mean(0, keepdim=True)]
-        return annealing.base_from_means(self.machine, means, [rows.n_effective, 20])
+        machine, hidden = self.machine, self.model.hidden.mean(self._drives(rows))
+        means = [machine.encode(self._tensor(rows.mean[None])), hidden.mean(0, keepdim=True)]
+        return annealing.base_from_means(machine, means, [rows.n_effective, 20])
+
+    def fix(self, data: Rows, key: int) -> None:
+        self.parameters.assign(covariance.for_rows(self.model, data, key))
 
     def initialise(self, data: Rows, key: int) -> None:
-        rbm.initialise(self.parameters, self._tensor(data.mean), data.n_effective, key)
+        self.model.initialise(self.parameters, self._tensor(data.mean), data.n_effective, key)
 
     def _unroll(self, leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:
         matrix, rows = batch
-        return rbm.machine_of(leaves), self._tensor(matrix[rows])
+        return self.model.machine(leaves), self._tensor(matrix[rows])
 
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
         rule: Rule
         if has_kernel(self.machine):
-            rule = FusedContrast(
-                self.parameters, batch_size, self._n_chains, data.is_binary, data.has_gaps
-            )
+            form = data.is_binary, data.has_gaps
+            rule = FusedContrast(self.model, self.parameters, batch_size, self._n_chains, *form)
         else:
             chains = open_chains(self.machine, self._n_chains, True) if self._n_chains else None
             rule = Contrast(self.parameters, self._unroll, chains)
         if self._n_chains:
-            means = self._hidden_means(data)
+            means = self.model.hidden.mean(self._drives(data))
             rule.tensors()[f"chains{HIDDEN}"].copy_(
                 means[torch.arange(self._n_chains) % len(means)]
             )
-        return rule, Adam(self.parameters)
+        return rule, Adam(self.parameters, constrain=self.model.constrain)
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
         n_chains = self._n_chains or batch_size
@@ -90,25 +108,38 @@ class RBMTask(Task):
 
     def least_score_cost(self, held_out: Rows) -> float:
         n_rows = len(held_out) * (200 if held_out.has_gaps else 12)
-        return 2e-3 + self._sweep_cost * (n_rows + 2 * _CURVE_CHAINS * _CURVE_STEPS)
+        n_steps = _CURVE_STEPS * (1 if self.machine.layers[VISIBLE].totals is None else 20)
+        return 2e-3 + self._sweep_cost * (n_rows + 2 * _CURVE_CHAINS * n_steps)
+
+    def _log_partition(self, base: Base, key: int, budget: float) -> Estimate:
+        if 1e-9 * enumeration.cost(self.machine) < max(budget, 3e-4):
+            return partition.exact(self.machine)
+        n_steps = int(budget / (2 * self._sweep_cost * _CURVE_CHAINS))
+        n_steps = int(np.clip(n_steps, 2, 100 * _CURVE_STEPS))
+        return partition.annealed(self.machine, base, key, n_steps, _CURVE_CHAINS)
 
     def score(self, split: Split, key: int, budget: float) -> dict[str, float]:
-        if 1e-9 * enumeration.cost(self.machine) < max(budget, 3e-4):
-            log_z = partition.exact(self.machine)
-        else:
-            n_steps = int(budget / (2 * self._sweep_cost * _CURVE_CHAINS))
-            n_steps = int(np.clip(n_steps, 2, 100 * _CURVE_STEPS))
-            log_z = partition.annealed(
-                self.machine, self.base(split.train), key, n_steps, _CURVE_CHAINS
-            )
+        machine, base = self.machine, self.base(split.train)
+        has_totals = machine.layers[VISIBLE].totals is not None
+        shared = (
+            Ladder(machine, base, key, _CLIMB)
+            if has_totals
+            else self._log_partition(base, key, budget)
+        )
 
-        def mean(rows: Rows) -> float:
+        def mean(rows: Rows) -> tuple[float, float]:
             blocks = (self._tensor(block) for _, block in rows.blocks())
-            values = [log_marginals(self.machine, block, key, _QUICK)[0] for block in blocks]
-            return float(np.average(np.concatenate(values), weights=rows.weights)) - log_z.value
+            parts = [
+                (log_marginals(machine, b, key, _QUICK)[0], totals_of(machine, b)) for b in blocks
+            ]
+            values, totals = map(np.concatenate, zip(*parts, strict=True))
+            shares = np.ones(len(rows)) if rows.weights is None else rows.weights
+            shares = shares / shares.sum()
+            log_z = (
+                shared.log_partitions(totals, shares)[1] if isinstance(shared, Ladder) else shared
+            )
+            return float(values @ shares) - log_z.value, log_z.stderr
 
-        return {
-            "log_likelihood": mean(split.held_out),
-            "stderr": log_z.stderr,
-            "train_log_likelihood": mean(_sample_of(split.train)),
-        }
+        value, stderr = mean(split.held_out)
+        on_training = mean(_sample_of(split.train))[0]
+        return {"log_likelihood": value, "stderr": stderr, "train_log_likelihood": on_training}

@@ -75,6 +75,7 @@ class Fit:
 
     def run(self) -> None:
         with deferred_interrupt() as self._interrupt:
+            self.task.fix(self.split.train, self.key)
             if self.settings.search_decay:
                 self.weight_decay = self._search_decay()
             total, encores = self.settings.n_updates, self.settings.encores

@@ -9,18 +9,20 @@ from torch import Tensor
 from boltzkit.evaluation import frames
 from boltzkit.evaluation.lengths import PartitionByLength
 from boltzkit.evaluation.likelihood import log_marginals
+from boltzkit.fitting import covariance
 from boltzkit.fitting.rbm_task import sweep_cost
 from boltzkit.fitting.task import Split, Task
+from boltzkit.inference import partition
 from boltzkit.inference.gibbs import open_chains
 from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Effort
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule, Unrolled
 from boltzkit.machine import VISIBLE, Machine
-from boltzkit.models import rbm
 from boltzkit.models.causal import Causal, Filter
 from boltzkit.models.histories import MEAN, Stretch
 from boltzkit.models.parameters import Parameters
+from boltzkit.models.rbm import Restricted
 from boltzkit.models.windowed import Windowed
 from boltzkit.storage.lanes import Lanes, Windows
 from boltzkit.storage.sequences import Sequences
@@ -31,9 +33,9 @@ _SHORTEST_RUN, _LONGEST_RUN = 128, 320
 _CONTEXT, _ENOUGH_STARTS = 8, 10
 
 
-def _initialise(parameters: Parameters, data: Lanes, key: int) -> Tensor:
+def _initialise(frame: Restricted, parameters: Parameters, data: Lanes, key: int) -> Tensor:
     mean = torch.from_numpy(data.data.rows.mean).to(parameters.values)
-    rbm.initialise(parameters, mean, data.data.n_frames, key)
+    frame.initialise(parameters, mean, data.data.n_frames, key)
     return mean
 
 
@@ -45,7 +47,7 @@ class CausalTask(Task):
         self.model, self._window, self._n_lanes = model, window, n_lanes
         self.parameters = Parameters(model.specs(), device)
         self._filter = Filter(model, self.parameters.named())
-        self._sweep_cost = sweep_cost(rbm.machine_of(self.parameters))
+        self._sweep_cost = sweep_cost(model.frame.machine(self.parameters.named()))
 
     def lanes(self, data: Sequences) -> Lanes:
         """Runs are long, so that few frames lack a history, but short enough to fill the lanes."""
@@ -55,8 +57,11 @@ class CausalTask(Task):
         n_context = max(order, _CONTEXT) if len(data.lengths) >= _ENOUGH_STARTS else 0
         return Lanes(data, self._window, max(4, run // self._window) * self._window, n_context)
 
+    def fix(self, data: Lanes, key: int) -> None:
+        self.parameters.assign(covariance.for_sequences(self.model, data.data, key))
+
     def initialise(self, data: Lanes, key: int) -> None:
-        self.parameters[MEAN].copy_(_initialise(self.parameters, data, key))
+        self.parameters[MEAN].copy_(_initialise(self.model.frame, self.parameters, data, key))
 
     def learner(self, data: Lanes, batch_size: int, key: int) -> tuple[Rule, Adam]:
         carried = self._filter.start(batch_size)
@@ -89,7 +94,7 @@ class CausalTask(Task):
 
         memory = {f"state{k}": part for k, part in enumerate(carried)}
         rule = Contrast(self.parameters, unroll, carried=memory, n_rows=batch_size * self._window)
-        return rule, Adam(self.parameters, keep_first=0.9)
+        return rule, Adam(self.parameters, keep_first=0.9, constrain=self.model.frame.constrain)
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
         n_weights = len(self.parameters.values)
@@ -136,12 +141,15 @@ class WindowedTask(Task):
     def _machine(self) -> Machine:
         return self.model.machine(self.parameters.named(), self._window)
 
+    def fix(self, data: Lanes, key: int) -> None:
+        self.parameters.assign(covariance.for_rows(self.model.frame, data.data.rows, key))
+
     def initialise(self, data: Lanes, key: int) -> None:
-        _initialise(self.parameters, data, key)
+        _initialise(self.model.frame, self.parameters, data, key)
 
     def _visible(self, batch: Windows) -> Tensor:
         values = np.full(
-            (len(batch.frames), self._window, self.model.n_visible), np.nan, np.float32
+            (len(batch.frames), self._window, self.model.frame.n_visible), np.nan, np.float32
         )
         for row, given, length in zip(values, batch.frames, batch.lengths, strict=True):
             row[:length] = given[:length]
@@ -154,8 +162,10 @@ class WindowedTask(Task):
         chains = None
         if self._n_chains:
             chains = open_chains(self._machine(), self._n_chains, True, coarse=True)
-            chains.states[VISIBLE].copy_(torch.from_numpy(data.data.rows.mean).repeat(self._window))
-        return Contrast(self.parameters, unroll, chains), Adam(self.parameters)
+            mean = torch.from_numpy(data.data.rows.mean).to(self.parameters.values)
+            chains.states[VISIBLE].copy_(chains.machine.encode(mean.repeat(1, self._window)))
+        optimiser = Adam(self.parameters, constrain=self.model.constrain)
+        return Contrast(self.parameters, unroll, chains), optimiser
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
         n_sweeps = 12 * batch_size + (self._n_chains or batch_size) * (n_sweeps + 12)
@@ -169,9 +179,15 @@ class WindowedTask(Task):
         held_out, n_steps = split.held_out, int(np.clip(budget / self._sweep_cost / 48, 20, 5000))
         lanes = Lanes(held_out, self._window, self._window, stagger=False)
         batch = next(lanes.batches(min(lanes.n_runs, 64), 0, 0))
-        values, _ = log_marginals(self._machine(), self._visible(batch), key, _QUICK)
-        by_length = PartitionByLength(self.model, self.parameters.named(), key, n_steps)
-        log_z, stderr, _ = by_length(np.full(len(values), self._window))
+        machine, visible = self._machine(), self._visible(batch)
+        values, _ = log_marginals(machine, visible, key, _QUICK)
+        if machine.layers[VISIBLE].totals is None:
+            by_length = PartitionByLength(self.model, self.parameters.named(), key, n_steps)
+            log_z, stderr, _ = by_length(np.full(len(values), self._window))
+        else:
+            streams = np.arange(len(values)) << 20
+            log_z, errors = partition.of_each_row(machine.sized_like(visible), key, streams, _QUICK)
+            stderr = float(np.linalg.norm(errors))
         n_frames = int(batch.lengths.sum())
         return {
             "log_likelihood": float((values - log_z).sum()) / n_frames,

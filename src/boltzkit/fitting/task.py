@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
 from boltzkit.models.parameters import Parameters
+from boltzkit.storage.model_file import Arrays
 
 PLAIN, JOINED = "training without augmentation", "adding held-out data"
 
@@ -50,6 +53,13 @@ class Task(ABC):
     """Costs are rough seconds, worked out from sizes and never timed, so that a seed repeats."""
 
     parameters: Parameters
+
+    def fix(self, data: Any, key: int) -> None:  # noqa: B027
+        """Set the parameters that are not learned, once, before anything else."""
+
+    def arrays(self, values: Tensor | None = None) -> Arrays:
+        """The model as its file holds it, from `values` in place of the parameters' own."""
+        return self.parameters.arrays(values)
 
     @abstractmethod
     def initialise(self, data: Any, key: int) -> None:

@@ -41,20 +41,30 @@ class Weights:
         return np.asarray(self.log.shape[1] / (self.relative**2).mean(axis=1))
 
     @property
-    def stderr(self) -> Doubles:
-        """The jackknife error of `log_mean`, which grows without limit as one weight takes over."""
-        n_chains = self.log.shape[1]
+    def left_out(self) -> Doubles:
+        """The log of the sum of all the weights but one, for each one."""
         before = np.logaddexp.accumulate(self.log, axis=1)
         after = np.logaddexp.accumulate(self.log[:, ::-1], axis=1)[:, ::-1]
-        without = np.column_stack(
+        return np.column_stack(
             [after[:, 1], np.logaddexp(before[:, :-2], after[:, 2:]), before[:, -2]]
         )
-        return np.asarray(np.sqrt((n_chains - 1) * without.var(axis=1)))
+
+    @property
+    def stderr(self) -> Doubles:
+        """The jackknife error of `log_mean`, which grows without limit as one weight takes over."""
+        return np.asarray(np.sqrt((self.log.shape[1] - 1) * self.left_out.var(axis=1)))
+
+    def resample(self, generator: np.random.Generator) -> NDArray[np.int64]:
+        """For each row, as many chain numbers as it has chains, in proportion to the weights."""
+        n_chains = self.log.shape[1]
+        marks = np.arange(n_chains) + generator.random()
+        chosen = [np.cumsum(row).searchsorted(marks) for row in self.relative]
+        return np.array(chosen).clip(max=n_chains - 1)
 
 
 def schedule(n_steps: int) -> Betas:
-    """Steps shrink toward beta = 1, where chains mix most slowly."""
-    return 1 - np.linspace(1, 0, n_steps + 1) ** 2
+    """A first sweep draws from the base. Steps shrink toward 1, where chains mix most slowly."""
+    return np.append(0, 1 - np.linspace(1, 0, n_steps + 1) ** 2)
 
 
 def _base_log_partition(machine: Machine, base: Base) -> Doubles:
@@ -74,13 +84,10 @@ def _rounding_ratio(chains: Chains) -> Doubles:
     return (real.repeat(times).log_weight(even) - sampled.repeat(times).log_weight(even)).numpy()
 
 
-def start_at_base(machine: Machine, base: Base, n_chains: int, streams: Streams | None) -> Chains:
+def open_at_base(machine: Machine, base: Base, n_chains: int, streams: Streams | None) -> Chains:
     """`n_chains` for each of the machine's rows, ready to be annealed."""
     chains = open_chains(machine, machine.n_rows * n_chains, streams=streams)
     chains.load(machine, base)
-    for layer, bias, state in zip(machine.layers, base, chains.states, strict=True):
-        mean = layer.units.mean(layer.silence(bias))
-        state.unflatten(0, (len(mean), -1)).copy_(mean[:, None])
     return chains
 
 
@@ -89,7 +96,7 @@ def anneal(
     streams: Streams | None = None,
 ) -> tuple[Weights, Chains]:  # fmt: skip
     """Weights whose mean is an unbiased estimate of each row's Z, and the chains at their ends."""
-    chains = start_at_base(machine, base, n_chains, streams)
+    chains = open_at_base(machine, base, n_chains, streams)
     log_weights = run_in_pieces(chains, key, schedule(n_steps)) + _rounding_ratio(chains)
     return Weights(log_weights.reshape(-1, n_chains) + _base_log_partition(machine, base)), chains
 
@@ -102,7 +109,7 @@ def anneal_back(machine: Machine, base: Base, key: int, n_steps: int, visible: T
     # Settle first: rows of data lie near the machine's modes, but are not drawn from it.
     run_in_pieces(chains, derive(key, "settle"), np.ones(n_steps // 10 + 2))
     log_weights = -_rounding_ratio(chains)
-    log_weights += run_in_pieces(chains, key, schedule(n_steps)[::-1].copy())
+    log_weights += run_in_pieces(chains, key, schedule(n_steps)[:0:-1].copy())
     return Weights(log_weights[None] - _base_log_partition(machine, base))
 
 
@@ -117,7 +124,7 @@ def fit_base(
 ) -> Base:
     """Independent units with about the machine's own means, for when no data gives them."""
     flat = [torch.zeros_like(layer.bias[:1]) for layer in machine.layers]
-    chains = start_at_base(machine, flat, n_chains, streams)
+    chains = open_at_base(machine, flat, n_chains, streams)
     chains.run(derive(key, "base"), schedule(n_steps))
     by_chain = machine.repeat(n_chains)
     means = [

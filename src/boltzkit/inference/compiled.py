@@ -12,18 +12,20 @@ from boltzkit.inference.chains import Betas, Chains, steady
 from boltzkit.inference.layout import Array, Integers, Layout, Route
 from boltzkit.inference.rounding import FIELD_ERROR, RoundedWeights
 from boltzkit.kernels.compiler import aligned_zeros, padded
+from boltzkit.kernels.draws import NEVER
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.row_sums import WORD
-from boltzkit.kernels.sweep import GROUP, NEVER, sweep
-from boltzkit.machine import HIDDEN, Machine
+from boltzkit.kernels.sweep import GROUP, sweep
+from boltzkit.machine import HIDDEN, VISIBLE, Machine
 
 _CACHE_BYTES = 2**21
 _ONE_SWEEP = steady(1)
+_NO_TOTALS, _NO_BASIS = np.zeros((1, 0), np.float32), np.zeros((1, 0, 0, 0), np.float32)
 
 
 @final
 class CompiledChains(Chains):
-    """Chains on Bernoulli layers. A chain's noise depends only on the key and its `streams` entry.
+    """A chain's noise depends only on the key and its `streams` entry.
 
     `state_rows` and `mean_rows` give NumPy views of one-frame layers, with `n_data` rows for a
     batch of data above the chains' own, so that both can enter one product. A `width` past the
@@ -46,12 +48,14 @@ class CompiledChains(Chains):
         self._route = layout.route(colours[:: -1 if visible_first else 1], len(colours))
         self._data_route = layout.route(colours, 1) if n_data else self._route
         self.streams = np.arange(max(n_chains, n_data)) if streams is None else streams
-        self._all_states = aligned_zeros((n_data + n_chains, layout.width), np.float32)
-        self._all_means = aligned_zeros((n_data + n_chains, layout.width), np.float32)
+        # The kernel may read, but not use, a vector's worth past the last row.
+        self._all_states, self._all_means = (
+            aligned_zeros((n_data + n_chains + 1, layout.width), np.float32)[:-1] for _ in range(2)
+        )
         self._data = self._all_states[:n_data], self._all_means[:n_data]
         self._own = self._all_states[n_data:], self._all_means[n_data:]
         self._bias = self._base = np.full((machine.n_rows, layout.width), NEVER, np.float32)
-        self._memory: dict[int, tuple[Array, Integers]] = {}
+        self._memory: dict[int, tuple[Array, Integers, Array]] = {}
         self._apart = [k for k, layer in enumerate(machine.layers) if layer.n_frames > 1]
         self.states, self.means = (self._expose(rows) for rows in self._own)
         self.machine = machine
@@ -87,6 +91,13 @@ class CompiledChains(Chains):
         self._base = self._bias if base is None else np.full_like(self._bias, NEVER)
         for k, part in enumerate(base or ()):
             np.copyto(*self._pair(self._base, k, machine.layers[k].silence(part)))
+        self._totals, self._basis = _NO_TOTALS, _NO_BASIS
+        if len(self._layout.runs):
+            visible = machine.layers[VISIBLE]
+            if (totals := visible.totals) is not None:
+                self._totals = totals.float().expand(-1, visible.n_frames).contiguous().numpy()
+            if (basis := visible.basis) is not None:
+                self._basis = basis.contiguous().numpy()
         new_weights = machine.couplings is not self.machine.couplings
         self.machine = machine
         if new_weights:
@@ -102,15 +113,17 @@ class CompiledChains(Chains):
     def sampled_machine(self) -> Machine:
         return self._weights.apply(self.machine)
 
-    def _memory_for(self, n_threads: int) -> tuple[Array, Integers]:
+    def _memory_for(self, n_threads: int) -> tuple[Array, Integers, Array]:
         if n_threads not in self._memory:
             width = self._layout.width
             is_large = self._weights.packed.nbytes > _CACHE_BYTES * len(self._weights.steps)
             group = max(1, min(GROUP, 2**20 // width)) if is_large else 1
+            n_valued = group + 1 if len(self._layout.runs) else 0
             # The margins keep threads clear of each other's cache lines.
             self._memory[n_threads] = (
                 aligned_zeros((n_threads, group, width + 4 * WORD), np.float32),
                 aligned_zeros((n_threads, 2, group, padded(width // WORD, 64)), np.int64),
+                aligned_zeros((n_threads, n_valued, width + 4 * WORD), np.float32),
             )
         return self._memory[n_threads]
 
@@ -122,10 +135,12 @@ class CompiledChains(Chains):
         log_weights = np.empty(len(rows[0]))
         n_threads, loop = crew(layout.work * len(log_weights) * (n_sweeps + 1))
         span = (0, 0) if mean_of is None else layout.starts[mean_of : mean_of + 2]
+        inputs, bits, changes = self._memory_for(n_threads)
+        valued = (layout.runs, self._totals, self._basis, changes) if len(layout.runs) else None
         sweep(
             n_threads, loop, key, self.streams, *route, weights.packed, weights.steps,
             weights.depths, self._bias, self._base, betas, n_sweeps - n_averaged, *span, *rows,
-            log_weights, *self._memory_for(n_threads),
+            log_weights, inputs, bits, valued,
         )  # fmt: skip
         return log_weights
 

@@ -1,8 +1,8 @@
 """Means and draws for each of a machine's rows: what is left to infer once some units are known."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,12 +10,12 @@ from boltzkit.inference import annealing, enumeration
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import Streams, row_blocks
 from boltzkit.inference.keys import derive, streams_for
-from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.machine import HIDDEN, VISIBLE, Clamped, Machine
 
 
 def _settled(machine: Machine, key: int, streams: Streams, n_chains: int, n_steps: int) -> Chains:
     flat = [torch.zeros_like(layer.bias[:1]) for layer in machine.layers]
-    chains = annealing.start_at_base(machine, flat, n_chains, streams)
+    chains = annealing.open_at_base(machine, flat, n_chains, streams)
     chains.run(derive(key, "settle"), annealing.schedule(n_steps))
     return chains
 
@@ -33,7 +33,7 @@ def _exact_means(machine: Machine, layer: int) -> Tensor:
     layers[layer] = replace(layers[layer], bias=bias)
     with torch.enable_grad():
         total = enumeration.log_partition(replace(machine, layers=tuple(layers))).sum()
-    return torch.autograd.grad(total, bias)[0].clamp(0, 1)
+    return torch.autograd.grad(total, bias)[0]
 
 
 def means(
@@ -61,35 +61,39 @@ def draws(machine: Machine, layer: int, key: int, streams: Streams, n_sweeps: in
     return torch.cat(parts)
 
 
-def _gappy_rows(machine: Machine, visible: Tensor) -> tuple[Tensor, Machine, Streams]:
-    rows = visible.sum(1).isnan().nonzero()[:, 0]
-    values = visible[rows]
-    return (
-        rows,
-        machine.take(rows).clamp(values, ~values.isnan())[0],
-        streams_for(values.cpu().numpy()),
-    )
+def gappy_rows(machine: Machine, data: Tensor) -> Iterator[tuple[Tensor, Clamped, Streams]]:
+    """Blocks of the rows that have NaN: their numbers, what is left to infer, and their noise."""
+    if not data.sum().isnan():
+        return
+    gappy, whitening = data.sum(1).isnan().nonzero()[:, 0], machine.whitening
+    n_cells = data.shape[1]
+    if whitening is not None and not whitening.is_diagonal:
+        n_cells *= int(whitening.own(data).isnan().sum(1).max()) + 1
+    for block in row_blocks(len(gappy), n_cells):
+        rows = gappy[block]
+        values = data[rows]
+        clamped = machine.take(rows).clamp(values, ~values.isnan())
+        yield rows, clamped, streams_for(values.cpu().numpy())
 
 
-def features(machine: Machine, visible: Tensor, key: int) -> Tensor:
+def features(machine: Machine, data: Tensor, key: int) -> Tensor:
     """The hidden means of each row, given those of its values that are not NaN."""
-    result = machine.mean(HIDDEN, [visible, None])
-    if visible.sum().isnan():
-        rows, clamped, streams = _gappy_rows(machine, visible)
-        result[rows] = means(clamped, HIDDEN, key, streams)
+    result = machine.infer(data)
+    for rows, clamped, streams in gappy_rows(machine, data):
+        result[rows] = means(clamped.machine, HIDDEN, key, streams)
     return result
 
 
 def fill(
-    machine: Machine, visible: Tensor, key: int, draw: bool = False, n_sweeps: int = 100
+    machine: Machine, data: Tensor, key: int, draw: bool = False, n_sweeps: int = 100
 ) -> Tensor:
-    """`visible` with each NaN replaced by its conditional mean, or by a draw."""
-    if not visible.sum().isnan():
-        return visible
-    rows, clamped, streams = _gappy_rows(machine, visible)
-    guesses = torch.empty_like(visible)
-    if draw:
-        guesses[rows] = draws(clamped, VISIBLE, key, np.arange(len(rows)) << 20)
-    else:
-        guesses[rows] = means(clamped, VISIBLE, key, streams, n_sweeps=n_sweeps)
-    return torch.where(visible.isnan(), guesses, visible)
+    """`data` with each NaN replaced by its conditional mean, or by a draw."""
+    filled = data
+    for rows, clamped, streams in gappy_rows(machine, data):
+        if draw:
+            free = draws(clamped.machine, VISIBLE, key, rows.cpu().numpy() << 20)
+        else:
+            free = means(clamped.machine, VISIBLE, key, streams, n_sweeps=n_sweeps)
+        filled = data.clone() if filled is data else filled
+        filled[rows] = torch.where(data[rows].isnan(), clamped.complete(free), data[rows])
+    return filled

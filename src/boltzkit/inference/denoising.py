@@ -9,7 +9,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from boltzkit.inference.conditional import fill
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.units import Bernoulli
 
 # For each row: the chances that noise turns a unit on, and that it turns one off.
 Rates = Tensor
@@ -72,8 +74,11 @@ def with_learned_rates(attempt: Callable[[Rates], Tensor], like: Tensor) -> None
         sums = attempt((sums[:, :2] / sums[:, 2:4].clamp(min=1e-6)).clamp(1e-6, 0.45))
 
 
-def denoise(machine: Machine, observed: Tensor) -> Tensor:
-    """The clean values of rows that each have their own rates."""
+def denoise(machine: Machine, observed: Tensor, key: int) -> Tensor:
+    """The clean values of rows that each have their own rates. Only bits have such a channel."""
+    if not isinstance(machine.layers[VISIBLE].units, Bernoulli):
+        machine, whole = machine.sized_like(observed), fill(machine, observed, key)
+        return machine.decode(machine.mean(VISIBLE, [machine.encode(whole), machine.infer(whole)]))
     clean = torch.empty_like(observed)
 
     def attempt(rates: Rates) -> Tensor:

@@ -46,20 +46,28 @@ def log_weights(machine: Machine) -> Iterator[Tensor]:
     """The log weight of every listed state, in blocks of the shape (n_rows, n_states)."""
     n_states, n_rows = int(_count(machine, listed_layers(machine))), machine.n_rows
     size = max(1, min(n_states, 8 * _BLOCK // (machine.n_units * n_rows)))
+    device = machine.layers[0].bias.device
+    firsts = states_numbered(machine, torch.zeros(1, dtype=torch.int64, device=device))
     for start in range(0, n_states, size):
         numbers = torch.arange(start, min(start + size, n_states))
-        states = states_numbered(machine, numbers.repeat(n_rows).to(machine.layers[0].bias.device))
-        repeated = machine.repeat(len(numbers))
-        values = repeated.log_weight(states)
-        for layer, state in zip(repeated.layers, states, strict=True):
+        states = states_numbered(machine, numbers.repeat(n_rows).to(device))
+        repeated, is_twin = machine.repeat(len(numbers)), torch.tensor(False)
+        for layer, state, first in zip(repeated.layers, states, firsts, strict=True):
             if layer.absent is not None and state is not None:
-                values = values.masked_fill((layer.absent & (state != 0)).any(1), -math.inf)
-        yield values.view(n_rows, -1)
+                # Of the states that differ only in absent units, one counts.
+                is_twin = is_twin | (layer.absent & (state != first)).any(1)
+                state.masked_fill_(layer.absent, 0)
+        yield repeated.log_weight(states).masked_fill(is_twin, -math.inf).view(n_rows, -1)
 
 
 def log_partition(machine: Machine) -> Tensor:
     """The exact log Z of each of the machine's rows."""
     if cost(machine) > LIMIT:
+        if not any(layer.units.count_states(layer.n_units) < math.inf for layer in machine.layers):
+            raise ValueError(
+                "An exact log Z lists every state of one layer, but neither layer's can be "
+                "listed: they are real numbers or counts, or far too many. Use method='ais'."
+            )
         size = sum(machine.layers[k].size for k in listed_layers(machine))
         most = int(math.log2(LIMIT / machine.n_units))
         raise ValueError(

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -27,7 +28,7 @@ def row_blocks(n_rows: int, cells_per_row: float) -> list[slice]:
 
 
 def has_kernel(machine: Machine) -> bool:
-    return all(isinstance(k.units, Bernoulli) and is_compiled(k.bias) for k in machine.layers)
+    return all(is_compiled(k.bias) and k.units.runs(k.n_units) for k in machine.layers)
 
 
 def open_chains(
@@ -57,15 +58,28 @@ def run_in_pieces(chains: Chains, key: int, betas: Betas) -> NDArray[np.float64]
     return sum(weights, np.zeros(len(chains.states[VISIBLE])))
 
 
+def start_hidden(chains: Chains, field: Tensor, key: int) -> None:
+    """Start chains from a draw of the hidden units. The sweep draws bits itself, and faster."""
+    units = chains.machine.layers[HIDDEN].units
+    if isinstance(units, Bernoulli):
+        chains.states[HIDDEN].copy_(units.mean(field))
+    else:
+        generator = torch.Generator(field.device).manual_seed(derive(key, "start"))
+        chains.states[HIDDEN].copy_(units.sample(field, generator))
+
+
 def advance(
-    machine: Machine, visible: Tensor, n_sweeps: int, key: int, known: Tensor | None = None
+    machine: Machine, data: Tensor, n_sweeps: int, key: int, known: Tensor | None = None
 ) -> Tensor:
-    """The visible states after `n_sweeps`, with the `known` ones held.
+    """`data` after `n_sweeps`, with the `known` columns held.
 
     Grey levels enter the first hidden draw as they are.
     """
-    free = machine if known is None else machine.clamp(visible, known)[0]
-    chains = open_chains(free, len(visible), visible_first=True)
-    chains.states[HIDDEN].copy_(machine.mean(HIDDEN, [visible, None]))
+    clamped = None if known is None else machine.clamp(data, known)
+    free = machine.sized_like(data) if clamped is None else clamped.machine
+    chains = open_chains(free, len(data), visible_first=True)
+    start_hidden(chains, machine.drive(data), key)
     run_in_pieces(chains, key, steady(n_sweeps))
-    return chains.states[VISIBLE] if known is None else visible.where(known, chains.states[VISIBLE])
+    if known is None or clamped is None:
+        return machine.decode(chains.states[VISIBLE])
+    return data.where(known, clamped.complete(chains.states[VISIBLE]))

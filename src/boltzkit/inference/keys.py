@@ -14,7 +14,7 @@ def derive(key: int, *purpose: object) -> int:
 
 def streams_for(rows: NDArray[np.float32]) -> NDArray[np.int64]:
     """A number for each row that depends on its contents alone."""
-    words = np.nan_to_num(rows + np.float32(0), nan=-1).view(np.uint32)
+    words = np.nan_to_num(np.add(rows, 0, dtype=np.float32), nan=-3).view(np.uint32)
     factors = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64)
     # The low bits of simple fractions are all zero; folding the high ones down keeps the sum wide.
     return ((words ^ (words >> 23)).astype(np.uint64) @ (2 * factors + 1) >> 2).astype(np.int64)

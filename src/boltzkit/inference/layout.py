@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from boltzkit.inference.rounding import RoundedWeights
 from boltzkit.kernels.compiler import padded
+from boltzkit.kernels.draws import BITS
 from boltzkit.kernels.packing import LINE, packed_size
 from boltzkit.kernels.row_sums import WORD
-from boltzkit.machine import Machine, Stripe
+from boltzkit.machine import VISIBLE, Machine, Stripe
 
 Array = NDArray[np.float32]
 Integers = NDArray[np.int64]
@@ -38,6 +39,21 @@ class Layout:
         self._sources, self._links = links[:, 0], np.ascontiguousarray(links[:, 1:])
         # The arithmetic in one sweep of one chain, roughly.
         self.work = 40 * self.width + 8 * int(links[:, -1].sum())
+        runs = [self._list_runs(machine, k) for k in range(len(machine.layers))]
+        self._first_runs = np.cumsum([0, *map(len, runs)])
+        self.runs = np.concatenate(runs)
+        self.work *= 3 if len(self.runs) else 1
+
+    def _list_runs(self, machine: Machine, layer: int) -> Integers:
+        """The kernel's table, frame by frame. Only visible frames have totals or a basis."""
+        n_frames, n_units = self.shapes[layer]
+        runs = machine.layers[layer].units.runs(n_units)
+        if runs == [(BITS, n_units)]:
+            return np.zeros((0, 4), np.int64)
+        (kinds, sizes), frames = np.array(runs).T, np.arange(n_frames)[:, None]
+        ends = self._place(layer, frames) + np.cumsum(sizes)
+        columns = kinds, ends - sizes, ends, frames if layer == VISIBLE else -1
+        return np.stack(np.broadcast_arrays(*columns), axis=2).reshape(-1, 4)
 
     def _place(self, layer: int, frames: Integers) -> Integers:
         return self.starts[layer] + frames * self.strides[layer]
@@ -61,17 +77,19 @@ class Layout:
 
     def route(self, colours: list[list[Stripe]], n_free: int) -> Route:
         """Visit the first `n_free` colours in order, and hold the others."""
-        places, sizes, counts = [], [], []
+        places, sizes, runs, counts = [], [], [], []
         for colour in colours:
             counts.append(0)
             for k, phase, period in colour:
                 frames = np.arange(phase, self.shapes[k][0], period)
                 places.append(self._place(k, frames))
                 sizes.append(np.full(len(frames), self.shapes[k][1]))
+                n_runs = (self._first_runs[k + 1] - self._first_runs[k]) // self.shapes[k][0]
+                runs.append(self._first_runs[k] + n_runs * (frames[:, None] + np.arange(2)))
                 counts[-1] += len(frames)
         starts = np.concatenate(places)
         first, last = self._sources.searchsorted(starts), self._sources.searchsorted(starts + 1)
-        blocks = np.stack([starts, np.concatenate(sizes), first, last], axis=1)
+        blocks = np.column_stack([starts, np.concatenate(sizes), first, last, np.concatenate(runs)])
         return Route(blocks, self._links, counts[0], counts[n_free - 1], sum(counts[:n_free]))
 
     def view(self, rows: Array, layer: int) -> Array:

@@ -36,15 +36,13 @@ def _resample(weights: Weights, key: int) -> Tensor:
     while weights.ess[0] < n_chains / 2:
         weights = Weights(0.9 * weights.log)
     generator = np.random.default_rng(key)
-    marks = np.arange(n_chains) + generator.random()
-    chosen = np.cumsum(weights.relative[0]).searchsorted(marks).clip(max=n_chains - 1)
-    return torch.from_numpy(generator.permutation(chosen))
+    return torch.from_numpy(generator.permutation(weights.resample(generator)[0]))
 
 
 def sample(
     machine: Machine, base: Base, n_samples: int, key: int, n_steps: int | None = None
 ) -> Tensor:
-    """Exact samples of a small machine. Otherwise anneal, resample by weight, and mix again."""
+    """Visible states: exact for a small machine, or else annealed, resampled and mixed again."""
     if n_steps is None:
         if enumeration.cost(machine) <= enumeration.CHEAP:
             return _exact(machine, n_samples, key)
@@ -77,7 +75,9 @@ def sample_unweighted(
     parts, base = [], annealing.fit_base(machine, key, n_steps // 10 + 1, 4)
     for rows in row_blocks(n_samples, machine.n_units):
         own_key = derive(key, rows.start)
-        chains = annealing.start_at_base(machine, base, rows.stop - rows.start, None)
+        n_wanted, part = rows.stop - rows.start, machine.take(rows)
+        own_base = [bias if len(bias) == 1 else bias[rows] for bias in base]
+        chains = annealing.open_at_base(part, own_base, n_wanted // part.n_rows, None)
         run_in_pieces(chains, own_key, annealing.schedule(n_steps))
         chains.run(derive(own_key, "last"), steady(n_steps // 10 + 1), VISIBLE)
         parts.append((chains.means if as_means else chains.states)[VISIBLE])

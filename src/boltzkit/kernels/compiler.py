@@ -79,24 +79,27 @@ def clock() -> float:
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Compile `function` when it is first called, for the types in its annotations."""
+    """Compile `function` when it is first called, for the types in its annotations.
+
+    A last argument of None gets a compilation of its own, without the branches that need it.
+    """
     hints = typing.get_type_hints(function, include_extras=True)
     del hints["return"]
-    signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+    *signature, last = (_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
 
     @functools.cache
-    def compiled() -> Any:
+    def compiled(is_last_none: bool = False) -> Any:
         dispatcher: Any = numba.njit(**(_OPTIONS | options))(function)
         with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
             dispatcher.enable_caching()
         with _off_the_clock():
-            dispatcher.compile(signature)
+            dispatcher.compile((*signature, types.none if is_last_none else last))
         dispatcher.disable_compile()
         return dispatcher
 
     def call(*args: Any) -> Any:
-        return compiled()(*args)
+        return compiled(args[-1] is None)(*args)
 
     call.compiled = compiled  # type: ignore[attr-defined]
     return call

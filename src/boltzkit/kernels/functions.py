@@ -3,14 +3,16 @@
 import math
 from typing import Any
 
+import numpy as np
 from numba import float32, int32
+from scipy.special import erfcx
 
 from boltzkit.kernels.compiler import inline
-from boltzkit.kernels.simd import absolute, reinterpret, where
+from boltzkit.kernels.simd import absolute, convert, reinterpret, where
 
 # Adding this to a small float leaves the nearest integer in the low bits of the sum.
 ROUNDER = 1.5 * 2**23
-_LOG2_E = 1 / math.log(2)
+_LOG_2, _LOG2_E = math.log(2), 1 / math.log(2)
 _C1, _C2, _C3, _C4, _C5, _C6 = (math.log(2) ** n / math.factorial(n) for n in range(1, 7))
 
 
@@ -34,10 +36,57 @@ def sigmoid(x: Any) -> Any:
 
 
 @inline
-def softplus(x: Any) -> Any:
-    small = decay(x)
-    # log(1 + y) = 2 atanh(y / (2 + y)), whose series is short because its argument is under 1/3.
-    s = small / (2 + small)
+def _log_one_plus(y: Any) -> Any:
+    """log(1 + y) = 2 atanh(y / (2 + y)), whose series is short for y from -1/2 to 1."""
+    s = y / (2 + y)
     q = s * s
-    series = 2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9 + q * (2 / 11 + q * (2 / 13))))))
-    return where(x > 0, x, 0) + s * series
+    return s * (
+        2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9 + q * (2 / 11 + q * (2 / 13))))))
+    )
+
+
+@inline
+def softplus(x: Any) -> Any:
+    return where(x > 0, x, 0) + _log_one_plus(decay(x))
+
+
+@inline
+def logarithm(x: Any) -> Any:
+    """Of a positive normal number."""
+    # Counting from 3/4 leaves a mantissa on both sides of 1, so log(1 - tiny) keeps its digits.
+    bits = reinterpret(x, int32)
+    power = ((bits + (1 << 22)) >> 23) - 127
+    mantissa = reinterpret(bits - (power << 23), float32)
+    return convert(power, float32) * _LOG_2 + _log_one_plus(mantissa - 1)
+
+
+@inline
+def sine(x: Any) -> Any:
+    """For |x| up to pi / 2."""
+    q = x * x
+    series = 1 / 120 - q * (1 / 5040 - q * (1 / 362880 - q * (1 / 39916800)))
+    return x * (1 - q * (1 / 6 - q * series))
+
+
+def _fit_mills_ratio() -> tuple[float, ...]:
+    """In t = (3 - x) / (3 + x), the ratio times (3 + x) is smooth over all of x >= 0."""
+
+    def smooth(t: Any) -> Any:
+        return math.sqrt(math.pi / 2) * erfcx(3 * (1 - t) / (1 + t) / math.sqrt(2)) * 6 / (1 + t)
+
+    series = np.polynomial.Chebyshev.interpolate(smooth, 11).convert(kind=np.polynomial.Polynomial)
+    return tuple(series.coef[::-1].tolist())
+
+
+_MILLS = _fit_mills_ratio()
+
+
+@inline
+def mills_ratio(x: Any) -> Any:
+    """The standard normal's tail beyond |x|, over its density there."""
+    reciprocal = 1 / (3 + absolute(x))
+    t = reciprocal * 6 - 1
+    series = t * 0
+    for coefficient in _MILLS:
+        series = series * t + coefficient
+    return series * reciprocal

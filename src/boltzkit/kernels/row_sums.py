@@ -1,4 +1,4 @@
-"""Adding up the 16-bit rows that a set of bits picks out."""
+"""Adding up 16-bit rows: those that a set of bits picks out, or each times an amount."""
 
 from typing import Any
 
@@ -6,7 +6,18 @@ from numba import float32, int16
 
 from boltzkit.kernels.compiler import inline, subroutine
 from boltzkit.kernels.packing import LINE
-from boltzkit.kernels.simd import LANES, WIDE, convert, load, lowest_bit, prefetch, store, zeros
+from boltzkit.kernels.simd import (
+    LANES,
+    WIDE,
+    absolute,
+    convert,
+    load,
+    lowest_bit,
+    prefetch,
+    store,
+    to_bits,
+    zeros,
+)
 
 WORD = 64
 # The most bits that one list of picks covers.
@@ -78,4 +89,51 @@ def add_rows(matrix: Any, columns: Any, picks: Any, n_picks: int, sums: Any, at:
             column += 2 * LINE
         else:
             _add_line(matrix, column, picks, n_picks, sums, at)
+            column += LINE
+
+
+@inline
+def list_changes(amounts: Any, first: int, last: int, picks: Any) -> int:
+    """List the places from `first` to `last` whose amount is not zero, and return their number."""
+    n_picks = 0
+    for unit in range(first, last, WORD):
+        left = to_bits(absolute(load(amounts, unit, WORD)) > 0)
+        while left != 0:
+            picks[n_picks] = unit + lowest_bit(left)
+            left &= left - 1
+            n_picks += 1
+    return n_picks
+
+
+def _scaled_adder(lanes: int) -> Any:
+    @inline
+    def add(
+        matrix: Any, column: int, picks: Any, n_picks: int, amounts: Any, sums: Any, at: int
+    ) -> None:
+        numbers, start, width, step, _ = matrix
+        change = zeros(lanes, float32)
+        for n in range(n_picks):
+            row = load(numbers, start + column + picks[n] * width, lanes)
+            change += convert(row, float32) * amounts[picks[n]]
+        store(sums, at + column, load(sums, at + column, lanes) + change * step)
+
+    return add
+
+
+_SCALED_TILE = _TILE // 2
+_add_scaled_tile, _add_scaled_line = map(_scaled_adder, (_SCALED_TILE, LINE))
+
+
+@subroutine
+def add_scaled_rows(
+    matrix: Any, columns: Any, picks: Any, n_picks: int, amounts: Any, sums: Any, at: int
+) -> None:
+    """As `add_rows`, with each picked row times its entry in `amounts`."""
+    column, stop = columns
+    while column < stop:
+        if column + _SCALED_TILE <= stop:
+            _add_scaled_tile(matrix, column, picks, n_picks, amounts, sums, at)
+            column += _SCALED_TILE
+        else:
+            _add_scaled_line(matrix, column, picks, n_picks, amounts, sums, at)
             column += LINE

@@ -245,19 +245,39 @@ absolute = _elementwise("fabs")
 square_root = _elementwise("sqrt")
 
 
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Combines the lanes pairwise, in a fixed order."""
+
+    def define(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = args[0]
+            while (half := value.type.count // 2) > 0:
+                low = _shuffle(builder, value, value, list(range(half)))
+                high = _shuffle(builder, value, value, list(range(half, 2 * half)))
+                value = combine(builder, low, high)
+            return builder.extract_element(value, _INDEX(0))
+
+        return vector.dtype(vector), emit
+
+    return _instruction(define)
+
+
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
 @_instruction
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, added pairwise in a fixed order."""
+def running_total(_: Any, vector: Any) -> Any:
+    """Each lane plus all the lanes before it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = args[0]
-        while (half := value.type.count // 2) > 0:
-            low = _shuffle(builder, value, value, list(range(half)))
-            high = _shuffle(builder, value, value, list(range(half, 2 * half)))
-            value = builder.fadd(low, high)
-        return builder.extract_element(value, _INDEX(0))
+        value, lanes = args[0], vector.lanes
+        for shift in (2**n for n in range(lanes.bit_length() - 1)):
+            order = [lane - shift if lane >= shift else lanes for lane in range(lanes)]
+            value = builder.fadd(value, _shuffle(builder, value, value.type(None), order))
+        return value
 
-    return vector.dtype(vector), emit
+    return vector(vector), emit
 
 
 @_instruction

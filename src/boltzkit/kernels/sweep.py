@@ -1,8 +1,11 @@
-"""Gibbs sweeps over blocks of Bernoulli units, under a schedule of inverse temperatures.
+"""Gibbs sweeps over blocks of units, under a schedule of inverse temperatures.
 
 A thread takes one chain through all its sweeps, and keeps the input to every unit. When a block
 is redrawn, only the weight rows of the units that flipped are added to or taken from its
 neighbours' inputs. Rounded weights are multiples of a power of two, so these sums do not drift.
+
+Bernoulli blocks are held as bits. Any other block is `valued`: it has runs, which `draws` redraws,
+and passes on each row times its unit's change. A machine of bits alone compiles without all that.
 
 At inverse temperature beta a unit's field is `base + beta * (bias - base + input)`.
 """
@@ -24,10 +27,19 @@ from boltzkit.kernels.compiler import (
     kernel,
     subroutine,
 )
+from boltzkit.kernels.draws import KIND, draw_runs, log_normalizer
 from boltzkit.kernels.functions import decay, softplus
 from boltzkit.kernels.noise import STATE_WORDS, resume, seed, suspend, uniform
 from boltzkit.kernels.parallel import spread
-from boltzkit.kernels.row_sums import CHUNK, WORD, add_rows, list_picks, warm
+from boltzkit.kernels.row_sums import (
+    CHUNK,
+    WORD,
+    add_rows,
+    add_scaled_rows,
+    list_changes,
+    list_picks,
+    warm,
+)
 from boltzkit.kernels.simd import (
     LANES,
     from_bits,
@@ -40,25 +52,39 @@ from boltzkit.kernels.simd import (
     zeros,
 )
 
-# The bias and base of padding and of absent units, which keeps them at zero.
-NEVER = -1e30
 # The columns of the tables of blocks and of links.
-START, SIZE, FIRST_LINK, LAST_LINK = range(4)
+START, SIZE, FIRST_LINK, LAST_LINK, FIRST_RUN, LAST_RUN = range(6)
 TARGET, PLANE, OFFSET, WIDTH = range(4)
 # Where the weights outgrow the cache, up to this many chains take each piece of them in turn.
 GROUP = 32
 _FLIP_ROWS, _SHARED_COLUMNS = 2 * GROUP, 256
+# The runs; totals (row, frame); bases (row, frame, direction, unit); and working memory for the
+# changes of each chain of a group, and for one more row, as (thread, chain, unit).
+Valued = Annotated[
+    tuple[NDArray[Any], ...] | None,
+    types.Tuple([types.int64[:, ::1], *(types.Array(types.float32, n, "C") for n in (2, 4, 3))]),
+]
+
+
+@inline
+def _has_runs(blocks: Any, block: int) -> bool:
+    return blocks[block, FIRST_RUN] < blocks[block, LAST_RUN]
 
 
 @subroutine
-def _pass_on(graph: Any, block: int, bits: Any, flipped: Any, inputs: Any) -> None:
-    """Add the effect of a block's flips to the inputs of its neighbours, for a group of chains."""
+def _pass_on(
+    graph: Any, block: int, bits: Any, flipped: Any, inputs: Any, valued: Any, thread: int
+) -> None:
+    """Add the effect of a block's changes to its neighbours' inputs, for a group of chains."""
     blocks, links, weights, steps, depths = graph
     start, size, n_chains = blocks[block, START], blocks[block, SIZE], inputs.shape[0]
     flips, counts = scratch(_FLIP_ROWS, CHUNK, int32), scratch(1, GROUP, int32)[0]
     for first in range(0, size, CHUNK):
         last = min(first + CHUNK, size)
         for c in range(n_chains):
+            if valued is not None and _has_runs(blocks, block):
+                counts[c] = list_changes(valued[3][thread, c, start:], first, last, flips[2 * c])
+                continue
             counts[c] = list_picks(flipped[c], bits[c], start // WORD, first, last, flips[2 * c :])
         for link in range(blocks[block, FIRST_LINK], blocks[block, LAST_LINK]):
             plane, width, target = links[link, PLANE], links[link, WIDTH], links[link, TARGET]
@@ -67,6 +93,10 @@ def _pass_on(graph: Any, block: int, bits: Any, flipped: Any, inputs: Any) -> No
             for left in range(0, width, stride):
                 columns = left, min(left + stride, width)
                 for c in range(n_chains):
+                    if valued is not None and _has_runs(blocks, block):
+                        picked = flips[2 * c], counts[c], valued[3][thread, c, start:]
+                        add_scaled_rows(matrix, columns, *picked, inputs[c], target)
+                        continue
                     add_rows(matrix, columns, flips[2 * c :], counts[c], inputs[c], target)
 
 
@@ -96,7 +126,30 @@ def _draw(start: int, size: int, beta: float, chain: Any, means: Any, share: flo
 
 
 @subroutine
-def _log_ratio(blocks: Any, n_summed: int, old: float, new: float, chain: Any) -> float:
+def _draw_values(
+    block: Any, beta: float, chain: Any, state: Any, means: Any, share: float, valued: Any,
+    place: Any,
+) -> None:  # fmt: skip
+    """`place` is the thread, the chain's number in its group and among all, and their count."""
+    bias, base, inputs, _, _, generator = chain
+    (runs, totals, bases, memory), (thread, c, number, n_chains) = valued, place
+    changes, fields, start = memory[thread, c], memory[thread, -1], block[START]
+    for unit in range(start, start + block[SIZE], LANES):
+        cold = load(base, unit, LANES)
+        rest = load(bias, unit, LANES) - cold + load(inputs, unit, LANES)
+        store(fields, unit, cold + rest * beta)
+        store(changes, unit, load(state, unit, LANES))
+    own = totals[number * len(totals) // n_chains], bases[number * len(bases) // n_chains]
+    rows = fields, state, means
+    draw_runs(runs[block[FIRST_RUN] : block[LAST_RUN]], *own, rows, share, generator)
+    for unit in range(start, start + block[SIZE], LANES):
+        store(changes, unit, load(state, unit, LANES) - load(changes, unit, LANES))
+
+
+@subroutine
+def _log_ratio(
+    blocks: Any, n_summed: int, old: float, new: float, chain: Any, state: Any, valued: Any
+) -> float:
     """log p*(new) - log p*(old) of a chain's state, with the first blocks summed out."""
     bias, base, inputs, bits, _, _ = chain
     ratio = 0.0
@@ -108,10 +161,17 @@ def _log_ratio(blocks: Any, n_summed: int, old: float, new: float, chain: Any) -
             rest = load(bias, unit, LANES) - cold + given
             # Each pair shows in two inputs. Pairs with a summed unit cancel between the branches.
             term = given * -0.5
+            if block >= n_summed:
+                term += rest
+            if valued is not None and _has_runs(blocks, block):
+                if block < n_summed:
+                    kind = valued[0][blocks[block, FIRST_RUN], KIND]
+                    after = log_normalizer(kind, cold + rest * new)
+                    change += after - log_normalizer(kind, cold + rest * old)
+                energy += load(state, unit, LANES) * term
+                continue
             if block < n_summed:
                 change += softplus(cold + rest * new) - softplus(cold + rest * old)
-            else:
-                term += rest
             energy += where(from_bits(bits[unit // WORD] >> (unit % WORD)), term, 0)
         ratio += total(change) + (new - old) * total(energy)
     return ratio
@@ -134,6 +194,16 @@ def _enter(blocks: Any, n_first: int, state: Any, chain: Any) -> None:
     suspend(generator, a, b, c, d)
 
 
+@subroutine
+def _enter_values(blocks: Any, n_first: int, state: Any, changes: Any) -> None:
+    for block in range(blocks.shape[0]):
+        start = blocks[block, START]
+        for unit in range(start, start + blocks[block, SIZE] * _has_runs(blocks, block), LANES):
+            values = load(state, unit, LANES) if block >= n_first else zeros(LANES, float32)
+            store(state, unit, values)
+            store(changes, unit, values)
+
+
 @inline
 def _chain(biases: Any, work: Any, top: int, c: int) -> Any:
     """All that belongs to chain `top + c`, which is number `c` of its group."""
@@ -146,7 +216,7 @@ def _chain(biases: Any, work: Any, top: int, c: int) -> Any:
 def _run_chains(
     first: int, last: int, thread: int, key: int, streams: Any, graph: Any, order: Any,
     biases: Any, betas: Any, averaging: Any, states: Any, means: Any, log_weights: Any,
-    memory: Any,
+    memory: Any, valued: Any,
 ) -> None:  # fmt: skip
     blocks, n_sweeps = graph[0], betas.shape[0] - 1
     (n_first, n_last, n_free), (mean_from, first_mean, last_mean) = order, averaging
@@ -161,9 +231,11 @@ def _run_chains(
         for c in range(n_chains):
             seed(generators[c], key, streams[top + c])
             _enter(blocks, n_first, states[top + c], _chain(biases, work, top, c))
+            if valued is not None:
+                _enter_values(blocks, n_first, states[top + c], valued[3][thread, c])
             log_weights[top + c] = 0
         for block in range(n_first, blocks.shape[0]):
-            _pass_on(graph, block, bits, bits, inputs)
+            _pass_on(graph, block, bits, bits, inputs, valued, thread)
         for step in range(n_sweeps):
             old, beta = betas[step], betas[step + 1]
             for block in range(n_free):
@@ -171,16 +243,21 @@ def _run_chains(
                 is_averaged = step >= mean_from and first_mean <= start < last_mean
                 share = 1 / (step - mean_from + 1) if is_averaged else 0.0
                 for c in range(n_chains):
-                    chain = _chain(biases, work, top, c)
+                    chain, state = _chain(biases, work, top, c), states[top + c]
                     if block == 0 and beta != old:
-                        log_weights[top + c] += _log_ratio(blocks, n_first, old, beta, chain)
+                        ratio = _log_ratio(blocks, n_first, old, beta, chain, state, valued)
+                        log_weights[top + c] += ratio
+                    if valued is not None and _has_runs(blocks, block):
+                        rows, place = (state, means[top + c]), (thread, c, top + c, states.shape[0])
+                        _draw_values(blocks[block], beta, chain, *rows, share, valued, place)
+                        continue
                     _draw(start, size, beta, chain, means[top + c], share)
                 if step < n_sweeps - 1 or block < n_free - n_last:
-                    _pass_on(graph, block, bits, flipped, inputs)
+                    _pass_on(graph, block, bits, flipped, inputs, valued, thread)
         for c in range(n_chains):
             for block in range(n_free):
-                start = blocks[block, START]
-                for unit in range(start, start + blocks[block, SIZE], LANES):
+                start, n_bits = blocks[block, START], blocks[block, SIZE]
+                for unit in range(start, start + n_bits * (not _has_runs(blocks, block)), LANES):
                     is_on = from_bits(bits[c, unit // WORD] >> (unit % WORD))
                     store(states, (top + c, unit), where(is_on, 1, 0))
 
@@ -210,19 +287,21 @@ def sweep(
     log_weights: Doubles,
     inputs: Annotated[NDArray[np.float32], types.float32[:, :, ::1]],
     bits: Annotated[NDArray[np.int64], types.int64[:, :, :, ::1]],
+    valued: Valued,
 ) -> None:
     """Take each row of `states` through one sweep at each of `betas[1:]`.
 
     The first `n_free` of `blocks` are redrawn, in order. Of those, the first `n_first` form a
-    colour, as do the last `n_last`. A state between 0 and 1 is taken as a probability, and drawn.
-    The rows of `bias` and `base` are shared evenly among the chains, in order. A chain's noise
-    depends on `key` and on its entry in `streams`. From sweep `mean_from` on, the conditional
-    means of the units from `first_mean` to `last_mean` are averaged into `means`. `inputs`
-    (thread, chain of a group, unit) and `bits` (thread, 2, chain, word) are working memory.
+    colour, as do the last `n_last`. Where betas change, a block of the first colour has one
+    elementwise run at most. A bit between 0 and 1 is taken as a probability, and drawn. The rows
+    of `bias` and `base` are shared evenly among the chains, in order. A chain's noise depends on
+    `key` and on its entry in `streams`. From sweep `mean_from` on, the conditional means of the
+    units from `first_mean` to `last_mean` are averaged into `means`. `inputs` (thread, chain of a
+    group, unit) and `bits` (thread, 2, chain, word) are working memory.
     """
     arguments = (
         key, streams, (blocks, links, weights, steps, depths), (n_first, n_last, n_free),
         (bias, base, len(states) // len(bias)), betas, (mean_from, first_mean, last_mean),
-        states, means, log_weights, (inputs, bits),
+        states, means, log_weights, (inputs, bits), valued,
     )  # fmt: skip
     spread(n_threads, loop, states.shape[0], _run_chains, arguments)

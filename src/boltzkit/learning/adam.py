@@ -5,6 +5,7 @@ the biases' gradients out of the weights', and moves the biases against each cha
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -22,10 +23,16 @@ _CENTRE_SHARE = 0.02
 
 
 class Adam:
+    """`constrain` follows each step."""
+
     def __init__(
-        self, parameters: Parameters, keep_first: float = 0.5, keep_second: float = 0.999
+        self,
+        parameters: Parameters,
+        keep_first: float = 0.5,
+        keep_second: float = 0.999,
+        constrain: Callable[[Parameters], None] | None = None,
     ) -> None:
-        self.parameters = parameters
+        self.parameters, self._constrain = parameters, constrain
         self.keep_first, self.keep_second = keep_first, keep_second
         self.first, self.second = parameters.zeros(2, len(parameters.values))
         self.centres = parameters.zeros(parameters.n_centred)
@@ -73,6 +80,8 @@ class Adam:
         else:
             settings = rate, self.keep_first, self.keep_second, unbias, share
             adam_step(*crew(self._work), *self._arguments, *settings)
+        if self._constrain is not None:
+            self._constrain(self.parameters)
 
     @torch.no_grad()
     def _step_in_torch(self, rate: float, unbias: float, share: float) -> None:

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference.chains import Chains, steady
-from boltzkit.inference.gibbs import open_chains
+from boltzkit.inference.conditional import gappy_rows
+from boltzkit.inference.gibbs import open_chains, start_hidden
 from boltzkit.inference.keys import derive
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WORD_BIAS
 
 # The machine that a batch meets, built from these parameters under autograd, and its visible data.
 # None means that the batch holds nothing to learn from.
@@ -35,13 +36,36 @@ class Rule(Protocol):
         """What the rule carries from one update to the next, to be read or written in place."""
 
 
-def fill_gaps(machine: Machine, visible: Tensor, key: int) -> Tensor:
+def fill_gaps(machine: Machine, data: Tensor, key: int) -> Tensor:
     """Draw the missing values given the rest, so that the gradient sums over them."""
-    known = ~visible.isnan()
-    clamped, _ = machine.clamp(visible, known)
-    chains = open_chains(clamped, len(visible))
-    chains.run(derive(key, "gaps"), steady(_FILLING_SWEEPS))
-    return torch.where(known, visible, chains.states[VISIBLE])
+    filled = data.clone()
+    for rows, clamped, _ in gappy_rows(machine, data):
+        chains = open_chains(clamped.machine, len(rows), coarse=True)
+        chains.run(derive(key, "gaps", int(rows[0])), steady(_FILLING_SWEEPS))
+        filled[rows] = data[rows].where(
+            ~data[rows].isnan(), clamped.complete(chains.states[VISIBLE])
+        )
+    return filled
+
+
+def totals_for_chains(totals: Tensor, n_chains: int) -> Tensor:
+    """A batch's totals, dealt by rank, so that a persistent chain's bag changes little in size."""
+    # Threads take the chains in order, so small bags and large ones are interleaved.
+    ranks = (torch.arange(n_chains, device=totals.device) * 0.618034 % 1).argsort()
+    return totals[
+        totals.sum(1).argsort(stable=True)[(2 * ranks + 1) * len(totals) // (2 * n_chains)]
+    ]
+
+
+def centre_on_words(parameters: Parameters) -> None:
+    """Centre a bag on its total times the words' shares, where the model has a word bias."""
+    if WORD_BIAS in parameters.specs:
+        visible, hidden, words = (
+            parameters.view(parameters.moments[1], name)
+            for name in (VISIBLE_BIAS, HIDDEN_BIAS, WORD_BIAS)
+        )
+        visible /= visible.sum().clamp(min=1e-9)
+        words.copy_(hidden)
 
 
 @final
@@ -64,9 +88,7 @@ class Contrast:
     ) -> None:
         self.n_sweeps, self._n_rows = 1, n_rows
         self._parameters, self._unroll, self._persistent = parameters, unroll, persistent
-        self._leaves = {
-            name: view.detach().requires_grad_() for name, view in parameters.named().items()
-        }
+        self._leaves = {k: parameters[k].detach().requires_grad_() for k in parameters.specs}
         states = enumerate(() if persistent is None else persistent.states)
         self._restarted: Chains | None = None
         self._carried = (carried or {}) | {f"chains{k}": state for k, state in states}
@@ -82,11 +104,15 @@ class Contrast:
             self._restarted.load(machine)
         return self._restarted
 
-    def _model_states(self, machine: Machine, data: list[Tensor], key: int) -> list[Tensor]:
+    def _model_states(
+        self, machine: Machine, drive: Tensor, key: int, visible: Tensor
+    ) -> list[Tensor]:
         if (chains := self._persistent) is None:
-            chains = self._chains_for(machine, len(data[VISIBLE]))
-            for state, start in zip(chains.states, data, strict=True):
-                state.copy_(start)
+            chains = self._chains_for(machine, len(drive))
+            chains.states[VISIBLE].copy_(visible)
+            start_hidden(chains, drive, key)
+        elif (totals := machine.layers[VISIBLE].totals) is not None:
+            chains.load(machine.with_totals(totals_for_chains(totals, len(chains.states[HIDDEN]))))
         else:
             chains.load(machine)
         chains.run(key, steady(self.n_sweeps), HIDDEN)
@@ -94,16 +120,20 @@ class Contrast:
 
     def __call__(self, batch: Any, key: int) -> None:
         with torch.enable_grad():
-            unrolled = self._unroll(self._leaves, batch, key)
+            unrolled = self._unroll(self._leaves | self._parameters.fixed, batch, key)
         if unrolled is None:
             self._parameters.gradient.zero_()
             return
-        graph, visible = unrolled
+        graph, batch = unrolled
         machine = graph.map_parameters(Tensor.detach)
-        if visible.sum().isnan():
-            visible = fill_gaps(machine, visible, key)
-        data = [visible, machine.mean(HIDDEN, [visible, None])]
-        model = self._model_states(machine, data, key)
+        with torch.no_grad():
+            batch = fill_gaps(machine, batch, key) if batch.sum().isnan() else batch
+        with torch.enable_grad():
+            encoded, log_jacobian = graph.encode(batch), graph.log_jacobian()
+        machine, visible = machine.sized_like(batch), encoded.detach()
+        drive = machine.field(HIDDEN, [visible, None])
+        data = [visible, machine.layers[HIDDEN].units.mean(drive)]
+        model = self._model_states(machine, drive, key, visible)
         n_frames = machine.layers[VISIBLE].n_frames
         of_data, of_model = (
             1 / (self._n_rows or len(states[VISIBLE]) * n_frames) for states in (data, model)
@@ -121,6 +151,11 @@ class Contrast:
             )
             outputs.append(live.weights)
             slopes.append(positive.mul_(of_data).sub_(negative, alpha=of_model))
+        if isinstance(log_jacobian, Tensor):
+            # The noise scales act on the data alone, so their gradient needs no chains.
+            outputs += [encoded, log_jacobian]
+            slopes.append((machine.field(VISIBLE, data) - visible) * of_data)
+            slopes.append(torch.full_like(log_jacobian, of_data * len(visible) / len(log_jacobian)))
         self._record(outputs, slopes, machine, data)
 
     def _record(
@@ -133,4 +168,7 @@ class Contrast:
         for name, layer, state in zip(
             (VISIBLE_BIAS, HIDDEN_BIAS), machine.layers, data, strict=True
         ):
-            parameters.view(parameters.means, name).copy_(state.reshape(-1, layer.n_units).mean(0))
+            parameters.view(parameters.moments[1], name).copy_(
+                state.reshape(-1, layer.n_units).mean(0)
+            )
+        centre_on_words(parameters)

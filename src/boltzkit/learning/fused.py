@@ -1,5 +1,6 @@
 """`Contrast` for a plain RBM on the CPU: a few kernel calls, on buffers that are bound once."""
 
+from dataclasses import replace
 from typing import final
 
 import numpy as np
@@ -8,25 +9,28 @@ from torch import Tensor
 
 from boltzkit.inference.chains import steady
 from boltzkit.inference.compiled import CompiledChains
+from boltzkit.inference.gibbs import start_hidden
 from boltzkit.inference.rounding import TRAINING_FIELD_ERROR
 from boltzkit.kernels.compiler import aligned_zeros
 from boltzkit.kernels.gather import gather
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.product import multiply
 from boltzkit.kernels.statistics import GROUP, contrast_bits, count_groups
-from boltzkit.learning.contrast import fill_gaps
+from boltzkit.learning.contrast import centre_on_words, fill_gaps, totals_for_chains
 from boltzkit.machine import HIDDEN, VISIBLE
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, machine_of
+from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WORD_BIAS, Restricted
 from boltzkit.storage.rows import Batch
+from boltzkit.units import Bernoulli
 
 
 @final
 class FusedContrast:
-    """Without `n_chains`, the chains restart at the data."""
+    """Without `n_chains`, the chains restart at the data. Data `is_binary` if it is all 0 or 1."""
 
     def __init__(
         self,
+        model: Restricted,
         parameters: Parameters,
         batch_size: int,
         n_chains: int | None,
@@ -34,15 +38,24 @@ class FusedContrast:
         has_gaps: bool,
     ) -> None:
         self.n_sweeps, self._betas = 1, steady(1)
-        self._is_binary, self._has_gaps, self._restarts = is_binary, has_gaps, n_chains is None
+        self._model, self._parameters = model, parameters
+        self._has_bits = isinstance(model.hidden, Bernoulli)
+        self._is_binary = is_binary and self._has_bits
+        self._has_gaps, self._restarts = has_gaps, n_chains is None
         n_chains = n_chains or batch_size
+        # A word bias enters as a hidden bias for each row, which saves a pass over the weights.
+        self._machine = machine = replace(model, has_word_bias=False).machine(parameters.named())
+        self._has_totals = machine.layers[VISIBLE].totals is not None
+        if model.has_word_bias:
+            hidden_layer = machine.layers[HIDDEN]
+            hidden_layer = replace(hidden_layer, bias=hidden_layer.bias.repeat(n_chains, 1))
+            machine = replace(machine, layers=(machine.layers[VISIBLE], hidden_layer))
         self._chains = chains = CompiledChains(
-            machine_of(parameters), n_chains, True, None, batch_size, TRAINING_FIELD_ERROR
+            machine, n_chains, True, None, batch_size, TRAINING_FIELD_ERROR
         )
         self._weights, self._bias = parameters[WEIGHTS].numpy(), parameters[HIDDEN_BIAS].numpy()
-        n_visible, n_hidden = self._weights.shape
-        self._visible = chains.state_rows(VISIBLE, n_visible)[:batch_size]
-        self._hidden = chains.mean_rows(HIDDEN, n_hidden)[:batch_size]
+        self._visible = chains.state_rows(VISIBLE, model.n_visible)[:batch_size]
+        self._hidden = chains.mean_rows(HIDDEN, model.n_hidden)[:batch_size]
         self._hidden_states = chains.states[HIDDEN].numpy()
 
         visible = chains.state_rows(VISIBLE, parameters.specs[VISIBLE_BIAS].width)
@@ -59,21 +72,33 @@ class FusedContrast:
             aligned_zeros((2 * n_groups, parameters.n_centred), np.float32),
         )
         self._both_shares = np.stack([shares, shares.clip(min=0)]).astype(np.float32)
+        self._moments = {
+            name: parameters.padded_view(parameters.moments, name)[:, 0].numpy()
+            for name in parameters.specs.keys() - {WEIGHTS}
+        }
 
     def tensors(self) -> dict[str, Tensor]:
         return {f"chains{k}": state for k, state in enumerate(self._chains.states)}
 
     def __call__(self, batch: Batch, key: int) -> None:
-        chains, visible = self._chains, self._visible
+        chains, visible, machine = self._chains, self._visible, self._machine
         gather(*crew(16 * visible.size), *batch, visible)
         if self._has_gaps:
-            visible[...] = fill_gaps(chains.machine, torch.from_numpy(visible), key).numpy()
+            visible[...] = fill_gaps(machine, torch.from_numpy(visible), key).numpy()
+        if machine.whitening is not None:
+            visible[...] = machine.encode(torch.from_numpy(visible)).numpy()
+        bias = self._deal_totals() if self._has_totals else self._bias
         chains.refresh()
         if self._is_binary:
             chains.infer_data()
         else:
-            multiply(visible, self._weights, self._hidden, self._bias, True)
-        if self._restarts:
+            multiply(visible, self._weights, self._hidden, bias, self._has_bits)
+        if not self._has_bits:
+            field = torch.from_numpy(self._hidden)
+            if self._restarts:
+                start_hidden(chains, field, key)
+            field.copy_(self._model.hidden.mean(field))
+        elif self._restarts:
             self._hidden_states[...] = self._hidden
         if len(self._betas) != self.n_sweeps + 1:
             self._betas = steady(self.n_sweeps)
@@ -81,10 +106,35 @@ class FusedContrast:
         if self._is_binary:
             contrast_bits(*crew(len(visible) * self._weights.size), *self._rows, *self._memory)
         else:
-            self._contrast_greys()
+            self._contrast_values()
 
-    def _contrast_greys(self) -> None:
-        visible, hidden, _, shares, slope, moments = self._rows
+    def _deal_totals(self) -> np.ndarray:
+        """Give the chains bags as large as the batch's, and return the batch's hidden biases."""
+        chains, parameters = self._chains, self._parameters
+        totals = self._machine.sized_like(torch.from_numpy(self._visible)).layers[VISIBLE].totals
+        assert totals is not None
+        dealt = totals if self._restarts else totals_for_chains(totals, len(self._hidden_states))
+        chains.load(chains.machine.with_totals(dealt))
+        if not self._model.has_word_bias:
+            return self._bias
+        self._totals = torch.cat([totals, dealt])
+        biases = torch.addcmul(parameters[HIDDEN_BIAS], self._totals, parameters[WORD_BIAS])
+        chains.machine.layers[HIDDEN].bias.copy_(biases[len(totals) :])
+        return biases[: len(totals)].numpy()
+
+    def _contrast_values(self) -> None:
+        (visible, hidden, _, shares, slope, _), moments = self._rows, self._moments
         multiply(visible.T[: len(slope)], hidden, slope, scale=shares)
-        multiply(self._both_shares, visible, moments[:, : visible.shape[1]])
-        multiply(self._both_shares, hidden, moments[:, visible.shape[1] :][:, : hidden.shape[1]])
+        multiply(self._both_shares, visible, moments[VISIBLE_BIAS])
+        multiply(self._both_shares, hidden, moments[HIDDEN_BIAS])
+        if self._model.has_word_bias:
+            multiply(shares * self._totals.numpy().T, hidden, moments[WORD_BIAS][:1])
+            centre_on_words(self._parameters)
+        if n_reals := self._model.n_reals:
+            # The contrast of x (x - field), whose field term is in the other gradients already.
+            reals, gradient = self._model.reals, moments[LOG_SCALE][:1, :n_reals]
+            multiply(shares[None], np.square(visible[:, reals]), gradient)
+            gradient -= np.einsum("ij,ij->i", self._weights[reals], slope[reals, : self._bias.size])
+            gradient -= (
+                self._parameters[VISIBLE_BIAS].numpy() * moments[VISIBLE_BIAS][0, : len(slope)]
+            )[:, reals]

@@ -7,68 +7,89 @@ from torch import Tensor
 
 from boltzkit.inference import conditional
 from boltzkit.machine import Machine
-from boltzkit.models import rbm
-from boltzkit.models.histories import MEAN, Biases, History, Named, Stretch
+from boltzkit.models.histories import MEAN, Biases, History, Stretch
 from boltzkit.models.parameters import Spec
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, Named, Restricted
+from boltzkit.models.trend import Trend
+from boltzkit.units.whitening import Whitening
 
-# A state for each history.
+# A state for each history, and then the trend's.
 State = list[Tensor]
 
 
 @dataclass(frozen=True)
 class Causal:
-    n_visible: int
-    n_hidden: int
+    frame: Restricted
     n_inputs: int
     histories: tuple[History, ...]
 
+    @property
+    def trend(self) -> Trend | None:
+        order = self.frame.n_stages - 1
+        return Trend(order, self.frame.n_reals) if order else None
+
     def specs(self) -> dict[str, Spec]:
-        specs = rbm.rbm_specs(self.n_visible, self.n_hidden)
+        frame, specs = self.frame, self.frame.specs()
         for history in self.histories:
-            specs |= history.specs(self.n_visible, self.n_hidden, self.n_inputs)
-        return specs | {MEAN: Spec((1, self.n_visible), rate=0)}
+            specs |= history.specs(frame.n_visible, frame.n_hidden, self.n_inputs)
+        specs |= self.trend.specs(self.n_inputs) if self.trend else {}
+        return specs | {MEAN: Spec((1, frame.n_visible), rate=0)}
 
 
 class Filter:
     """A causal model with its parameters, which takes sequences forward from a state."""
 
     def __init__(self, model: Causal, parameters: Named) -> None:
-        self.model, self.parameters = model, parameters
-        self._static = rbm.machine_of(parameters)
-        self._biases: Biases = parameters[rbm.VISIBLE_BIAS], parameters[rbm.HIDDEN_BIAS]
+        self.model, self.parameters, self._trend = model, parameters, model.trend
+        self._static = model.frame.machine(parameters)
+        self._biases: Biases = parameters[VISIBLE_BIAS], parameters[HIDDEN_BIAS]
 
-    def _machine(self, biases: Biases) -> Machine:
+    def _machine(self, biases: Biases, whitening: Whitening | None) -> Machine:
         parts = zip(self._static.layers, biases, strict=True)
-        return Machine(tuple(replace(layer, bias=b) for layer, b in parts), self._static.couplings)
+        layers = tuple(replace(layer, bias=bias) for layer, bias in parts)
+        return Machine(layers, self._static.couplings, whitening)
 
     def start(self, n_sequences: int) -> State:
-        starts = (history.start(self.parameters) for history in self.model.histories)
-        return [start.detach().repeat(n_sequences, 1) for start in starts]
+        parts = [*self.model.histories, self._trend]
+        return [p.start(self.parameters).detach().repeat(n_sequences, 1) for p in parts if p]
 
     def next_machine(self, state: State, inputs: Tensor) -> Machine:
         """The machine of each sequence's next frame, which has these known inputs."""
-        biases = self._biases
-        for history, own in zip(self.model.histories, state, strict=True):
+        biases, whitening = self._biases, self._static.whitening
+        for history, own in zip(self.model.histories, state, strict=False):
             biases = history.step(self.parameters, own, inputs, biases)
-        return self._machine(biases)
+        if self._trend and whitening:
+            whitening = self._trend.shift(self.parameters, whitening, state[-1], inputs)
+        return self._machine(biases, whitening)
 
     def advance(self, state: State, frame: Tensor, inputs: Tensor, hidden: Tensor) -> State:
         stretch = Stretch(frame[:, None], inputs[:, None])
-        parts = zip(self.model.histories, state, strict=True)
-        return [history.advance(self.parameters, own, stretch, hidden) for history, own in parts]
+        parts = zip(self.model.histories, state, strict=False)
+        after = [history.advance(self.parameters, own, stretch, hidden) for history, own in parts]
+        if self._trend:
+            after.append(
+                self._trend.states(state[-1], frame[:, None, self.model.frame.reals])[:, 1]
+            )
+        return after
 
     def unroll(self, state: State, stretch: Stretch) -> tuple[Machine, State]:
         """A machine with a row for each whole frame, sequence by sequence, and the last state."""
-        biases, after = self._biases, []
-        for history, own in zip(self.model.histories, state, strict=True):
+        biases, whitening, after, last = self._biases, self._static.whitening, [], []
+        if self._trend and whitening:
+            states = self._trend.states(state[-1], stretch.frames[:, :, whitening.columns])
+            known = states[:, :-1].flatten(0, 1), stretch.inputs.flatten(0, 1)
+            whitening, last = self._trend.shift(self.parameters, whitening, *known), [states[:, -1]]
+        frames = stretch.frames.flatten(0, 1)
+        stretch = stretch._replace(visible=whitening.encode(frames) if whitening else frames)
+        for history, own in zip(self.model.histories, state, strict=False):
             biases, own = history.unroll(self.parameters, own, stretch, biases)
             after.append(own)
-        return self._machine(biases), after
+        return self._machine(biases, whitening), after + last
 
     @torch.no_grad()
     def fill(self, state: State, stretch: Stretch, key: int, n_sweeps: int = 100) -> Tensor:
         """The frames with each gap set to its mean, given the past and the rest of its frame."""
-        frames, inputs, _ = stretch
+        frames, inputs = stretch[:2]
         times = frames.sum((0, 2)).isnan().nonzero()[:, 0].tolist()
         frames, done = frames.clone() if times else frames, 0
         for time in times:

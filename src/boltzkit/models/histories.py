@@ -1,7 +1,6 @@
 """Histories: what a causal model keeps of the past, and how that shifts a frame's biases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
@@ -11,20 +10,24 @@ from torch import Tensor
 from boltzkit.kernels.tensors import product
 from boltzkit.models import recurrence
 from boltzkit.models.parameters import Spec
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, Named
+from boltzkit.units import Units
 
-Named = Mapping[str, Tensor]
 Biases = tuple[Tensor, Tensor]
 # The training frames' mean, which stands in for frames before the first. It is not trained.
 MEAN = "mean"
 
 
 class Stretch(NamedTuple):
-    """Frames and their known inputs, as (sequence, time, column). Training gives a generator."""
+    """Frames and their known inputs, as (sequence, time, column). Training gives a generator.
+
+    `visible` has the frames as visible states, a row for each.
+    """
 
     frames: Tensor
     inputs: Tensor
     generator: torch.Generator | None = None
+    visible: Tensor | None = None
 
 
 class History(ABC):
@@ -193,6 +196,7 @@ class HiddenLags(History):
     """The last filtered hidden means (4.6). It must come last, for it needs the whole field."""
 
     order: int
+    units: Units
     through_time: bool = True
     dropout: float = 0.0
 
@@ -207,11 +211,12 @@ class HiddenLags(History):
         self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
     ) -> tuple[Biases, Tensor]:
         def cell(drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
-            means = torch.sigmoid(drive + recurrent)
+            means = self.units.mean(drive + recurrent)
             return _push(state, means if self.through_time else means.detach())
 
         visible, hidden = biases
-        drives = product(stretch.frames.flatten(0, 1), parameters[WEIGHTS], hidden)
+        assert stretch.visible is not None
+        drives = product(stretch.visible, parameters[WEIGHTS], hidden)
         weights = parameters["past_hidden_hidden"].flatten(0, 1)
         trace = recurrence.recur(cell, drives.unflatten(0, (len(state), -1)), weights, state)
         if self.dropout and stretch.generator is not None:
@@ -249,7 +254,7 @@ class Recurrent(History):
         return parameters[MEAN].new_zeros(1, self.size * (1 if self.cell == "gru" else 2))
 
     def _trace(self, parameters: Named, state: Tensor, stretch: Stretch) -> recurrence.Trace:
-        frames, inputs, _ = stretch
+        frames, inputs = stretch[:2]
         seen = torch.cat([frames, inputs], 2) if inputs.shape[2] else frames
         drives = product(seen.flatten(0, 1), parameters["cell_input"], parameters["cell_bias"])
         cell = recurrence.gru if self.cell == "gru" else recurrence.lstm

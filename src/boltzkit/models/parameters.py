@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.kernels.compiler import aligned_zeros, padded
@@ -17,7 +18,7 @@ class Spec:
     """One parameter. Weights `between` two biases are centred on those units' mean activities.
 
     `directed` weights only feed the second bias. A parameter starts as noise of the size `spread`,
-    and learns at `rate` times the model's rate.
+    and learns at `rate` times the model's rate. One that `is_fixed` is set before training.
     """
 
     shape: tuple[int, ...]
@@ -26,6 +27,7 @@ class Spec:
     directed: bool = False
     rate: float = 1.0
     spread: float = 0.0
+    is_fixed: bool = False
 
     @property
     def width(self) -> int:
@@ -47,6 +49,12 @@ class Parameters:
     def __init__(
         self, specs: Mapping[str, Spec], device: torch.device, dtype: torch.dtype = torch.float32
     ) -> None:
+        self.fixed = {
+            name: torch.zeros(spec.shape, device=device, dtype=dtype)
+            for name, spec in specs.items()
+            if spec.is_fixed
+        }
+        specs = {name: spec for name, spec in specs.items() if not spec.is_fixed}
         biases = {name for spec in specs.values() for name in spec.between or ()}
         self.specs = dict(sorted(specs.items(), key=lambda item: item[0] not in biases))
         ends = np.cumsum([spec.size for spec in self.specs.values()]).tolist()
@@ -57,7 +65,7 @@ class Parameters:
         # Two rows of one array, so that a single product can fill both.
         self.moments = self.zeros(2, ends[-1])
         self.gradient, self.means = self.moments[0], self.moments[1, : self.n_centred]
-        self._views = {name: self.view(self.values, name) for name in self.specs}
+        self._views = {name: self.view(self.values, name) for name in self.specs} | self.fixed
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.from_numpy(aligned_zeros(shape, np.float32)).to(self.device, self.dtype)
@@ -75,6 +83,15 @@ class Parameters:
 
     def named(self) -> dict[str, Tensor]:
         return dict(self._views)
+
+    def arrays(self, values: Tensor | None = None) -> dict[str, NDArray[np.float32]]:
+        """Copies of all parameters, with the learned ones from `values` if that is given."""
+        named = {k: self.view(self.values if values is None else values, k) for k in self.specs}
+        return {name: part.cpu().numpy().copy() for name, part in (named | self.fixed).items()}
+
+    def assign(self, named: Mapping[str, Tensor]) -> None:
+        for name in self._views.keys() & named.keys():
+            self[name].copy_(named[name])
 
     def slope(self, name: str) -> Tensor:
         return self.view(self.gradient, name)

@@ -1,6 +1,6 @@
 """Looking forward with a causal model: the mean of the next frame, and sampled futures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -8,14 +8,20 @@ from torch import Tensor
 
 from boltzkit.inference import conditional, enumeration
 from boltzkit.inference.chains import Chains, steady
-from boltzkit.inference.gibbs import open_chains
+from boltzkit.inference.gibbs import open_chains, row_blocks
 from boltzkit.inference.keys import derive
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.causal import Filter, State
 
-N_CHAINS = 4
+N_CHAINS, _SPREAD_CHAINS = 4, 64
 _SETTLING, _AVERAGED = 10, 30
 _BETAS = steady(_SETTLING + _AVERAGED)
+
+
+def _start_at_biases(chains: Chains) -> None:
+    hidden = chains.machine.layers[HIDDEN]
+    means = hidden.units.mean(hidden.bias)
+    chains.states[HIDDEN].unflatten(0, (len(means), -1)).copy_(means[:, None])
 
 
 class Predictor:
@@ -32,14 +38,11 @@ class Predictor:
         else:
             streams = np.zeros(n_rows, np.int64)
             if enumeration.cost(machine) <= enumeration.CHEAP_FOR_A_ROW / 16:
-                return conditional.means(machine, VISIBLE, self._key, streams)
+                return machine.decode(conditional.means(machine, VISIBLE, self._key, streams))
             chains = self._chains = open_chains(machine, n_rows * N_CHAINS, True, streams)
-        hidden = machine.layers[HIDDEN]
-        chains.states[HIDDEN].unflatten(0, (n_rows, -1)).copy_(
-            hidden.units.mean(hidden.bias)[:, None]
-        )
+        _start_at_biases(chains)
         chains.run(self._key, _BETAS, VISIBLE, _AVERAGED)
-        return conditional.average_chains(chains.means[VISIBLE], N_CHAINS)
+        return machine.decode(conditional.average_chains(chains.means[VISIBLE], N_CHAINS))
 
 
 def generate(
@@ -50,34 +53,56 @@ def generate(
     n_sweeps: int,
     *,
     is_grey: bool,
+    totals: Sequence[int] = (),
     sampled_history: bool = False,
     streams: np.ndarray | None = None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Sample a frame for each step of `inputs`, and yield it with its mean given the hidden units.
 
     A model of grey levels goes on from that mean, which is the kind of frame that it learned from.
+    The size of each bag of counts is drawn from `totals`.
     """
     chains, betas = None, steady(n_sweeps)
     for time, known in enumerate(inputs.unbind(1)):
         machine = model.next_machine(state, known)
+        if totals:
+            numbers = np.arange(len(known)) if streams is None else streams
+            drawn = np.random.default_rng(derive(key, time, "totals")).choice(
+                totals, numbers.max() + 1
+            )
+            machine = machine.with_totals(torch.from_numpy(drawn[numbers, None]).to(known))
         if chains is None:
             chains = open_chains(machine, len(known), True, streams)
         else:
             chains.load(machine)
-        hidden = machine.layers[HIDDEN]
-        chains.states[HIDDEN].copy_(hidden.units.mean(hidden.bias))
+        _start_at_biases(chains)
         chains.run(derive(key, time), betas, VISIBLE)
-        mean = chains.means[VISIBLE].clone()
-        frame = mean if is_grey else chains.states[VISIBLE].clone()
+        mean = machine.decode(chains.means[VISIBLE].clone())
+        frame = mean if is_grey else machine.decode(chains.states[VISIBLE].clone())
         yield frame, mean
-        hidden_values = (
-            chains.states[HIDDEN].clone()
-            if sampled_history
-            else machine.mean(HIDDEN, [frame, None])
-        )
+        hidden_values = chains.states[HIDDEN].clone() if sampled_history else machine.infer(frame)
         state = model.advance(state, frame, known, hidden_values)
 
 
-def residuals(frames: Tensor, means: Tensor) -> Tensor:
+def _spread_of_means(machine: Machine, key: int) -> Tensor:
+    """For each row, the variance of the frame's mean over the hidden states."""
+    n_rows, parts = len(machine.layers[VISIBLE].bias), []
+    for rows in row_blocks(n_rows, _SPREAD_CHAINS * machine.n_units):
+        part, streams = machine.take(rows), np.zeros(rows.stop - rows.start, np.int64)
+        chains = open_chains(part, len(streams) * _SPREAD_CHAINS, True, streams)
+        _start_at_biases(chains)
+        chains.run(key, steady(2 * _SETTLING), VISIBLE)
+        means = part.repeat(_SPREAD_CHAINS).decode(chains.means[VISIBLE])
+        parts.append(means.unflatten(0, (len(streams), -1)).var(1))
+    return torch.cat(parts)
+
+
+def residuals(machine: Machine, frames: Tensor, key: int) -> Tensor:
     """Errors in standard deviations. The floor keeps a sure prediction's residual finite."""
-    return (frames - means) / torch.sqrt((means * (1 - means)).clamp(min=1e-6))
+    machine = machine.sized_like(frames)
+    means = Predictor(key)(machine)
+    variances = machine.layers[VISIBLE].units.variance(means).clamp(min=1e-6)
+    if (whitening := machine.whitening) is not None:
+        spread = whitening.own(_spread_of_means(machine, derive(key, "spread")))
+        variances = whitening.place(variances, spread + whitening.noise_variance())
+    return (frames - means) / variances.sqrt()

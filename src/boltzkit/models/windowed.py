@@ -11,9 +11,15 @@ from torch import Tensor
 from boltzkit.couplings import Coupling, Window
 from boltzkit.kernels.tensors import product
 from boltzkit.machine import HIDDEN, VISIBLE, Layer, Machine
-from boltzkit.models.parameters import Spec
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, rbm_specs
-from boltzkit.units import Bernoulli
+from boltzkit.models.parameters import Parameters, Spec
+from boltzkit.models.rbm import (
+    HIDDEN_BIAS,
+    LARGEST_GAIN,
+    VISIBLE_BIAS,
+    WEIGHTS,
+    Restricted,
+    limit_gain,
+)
 
 LATERAL = "lateral"
 
@@ -25,23 +31,31 @@ class Windowed:
     Each frame that a window lacks, at either end, is replaced by a learned bias for its lag.
     """
 
-    n_visible: int
-    n_hidden: int
+    frame: Restricted
     order: int
     lateral_order: int
     stride: Fraction
 
     def specs(self) -> dict[str, Spec]:
-        n_lags, n_visible = self.order + 1, self.n_visible
-        specs = rbm_specs(n_visible, self.n_hidden) | {
-            WEIGHTS: Spec((n_lags, n_visible, self.n_hidden), True, (VISIBLE_BIAS, HIDDEN_BIAS)),
-            f"{WEIGHTS}_edge": Spec((n_lags, self.n_hidden), rate=5),
+        n_lags, n_visible, n_hidden = self.order + 1, self.frame.n_visible, self.frame.n_hidden
+        specs = self.frame.specs() | {
+            WEIGHTS: Spec((n_lags, n_visible, n_hidden), True, (VISIBLE_BIAS, HIDDEN_BIAS)),
+            f"{WEIGHTS}_edge": Spec((n_lags, n_hidden), rate=5),
         }
         if self.lateral_order:
             shape = self.lateral_order, n_visible, n_visible
             specs[LATERAL] = Spec(shape, True, (VISIBLE_BIAS, VISIBLE_BIAS), rate=0.5)
             specs[f"{LATERAL}_edge"] = Spec(shape[:2], rate=5)
         return specs
+
+    def constrain(self, parameters: Parameters) -> None:
+        """Unbounded units stay proper at any length if their links' gains add up to less than 1."""
+        frame = self.frame
+        room = LARGEST_GAIN / (1 + (self.lateral_order > 0 and not frame.hidden.is_bounded))
+        frame.constrain(parameters, math.sqrt(room / (self.order + 1)))
+        if frame.n_reals and self.lateral_order:
+            lateral = parameters[LATERAL][:, frame.reals, frame.reals]
+            limit_gain(lateral, room / (2 * math.sqrt(self.lateral_order)))
 
     def n_hidden_frames(self, n_frames: int) -> int:
         return math.ceil(n_frames / self.stride)
@@ -66,5 +80,6 @@ class Windowed:
         if self.lateral_order:
             times = torch.arange(n_frames, device=device)
             visible = join(LATERAL, VISIBLE, times, 1, parameters[VISIBLE_BIAS])
-        layers = (Layer(Bernoulli(), bias.reshape(1, -1), len(bias)) for bias in (visible, hidden))
-        return Machine(tuple(layers), tuple(couplings))
+        parts = (self.frame.visible, visible), (self.frame.hidden, hidden)
+        layers = tuple(Layer(units, bias.reshape(1, -1), len(bias)) for units, bias in parts)
+        return Machine(layers, tuple(couplings), self.frame.whitening(parameters))

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,16 +24,32 @@ def rows_per_block(width: int, cells: int = _BLOCK_CELLS) -> int:
     return max(1, cells // max(width, 1))
 
 
+class Code(Protocol):
+    @property
+    def n_units(self) -> int: ...
+
+    def encode(self, block: NDArray[Any]) -> Block: ...
+
+
+def dense(part: Any) -> NDArray[Any]:
+    """Some rows as a plain array, with NaN where they were masked."""
+    if sparse.issparse(part):
+        return np.asarray(part.toarray())
+    if np.ma.isMaskedArray(part):
+        return np.asarray(np.ma.filled(part.astype(np.result_type(part, np.float32)), np.nan))
+    return np.asarray(part)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The `chosen` rows of an array, a masked array or a CSR matrix, divided by `scale`.
+    """The `chosen` rows of an array, a masked array or a CSR matrix, in the units of `code`.
 
-    Missing values come out as NaN. `weights` has an entry for each chosen row. `augment`
-    changes training batches only.
+    Missing values come out as NaN. Units that `is_binary` are all 0 or 1. `weights` has an entry
+    for each chosen row. `augment` changes training batches only.
     """
 
     matrix: Any
-    scale: float = 1.0
+    code: Code | None = None
     is_binary: bool = False
     has_gaps: bool = False
     chosen: Indices | None = None
@@ -45,7 +61,7 @@ class Rows:
 
     @property
     def width(self) -> int:
-        return int(self.matrix.shape[1])
+        return int(self.matrix.shape[1]) if self.code is None else self.code.n_units
 
     def subset(self, rows: Indices) -> Self:
         chosen = rows if self.chosen is None else self.chosen[rows]
@@ -53,15 +69,9 @@ class Rows:
         return replace(self, chosen=chosen, weights=weights)
 
     def _raw(self, rows: Indices | slice) -> NDArray[Any]:
-        """Scaled rows in any numeric type, which may be the user's own memory."""
-        part = self.matrix[rows if self.chosen is None else self.chosen[rows]]
-        if sparse.issparse(part):
-            part = part.toarray()
-        elif np.ma.isMaskedArray(part):
-            part = np.ma.filled(part.astype(np.float32), np.nan)
-        return np.asarray(
-            part if self.scale == 1 else np.divide(part, self.scale, dtype=np.float32)
-        )
+        """Coded rows in any numeric type, which may be the user's own memory."""
+        part = dense(self.matrix[rows if self.chosen is None else self.chosen[rows]])
+        return part if self.code is None else self.code.encode(part)
 
     def take(self, rows: Indices | slice) -> Block:
         return np.array(self._raw(rows), np.float32, order="C")
@@ -98,7 +108,7 @@ class Rows:
     def _plain_batches(self, batch_size: int, key: int, start: int) -> Iterator[Batch]:
         matrix = self.matrix
         is_ready = isinstance(matrix, np.ndarray) and not np.ma.isMaskedArray(matrix)
-        is_ready = is_ready and self.scale == 1 and matrix.dtype == np.float32
+        is_ready = is_ready and self.code is None and matrix.dtype == np.float32
         # Fetching costs little for each row but much for each call, most of all when sparse.
         together = rows_per_block(batch_size * self.width, _BLOCK_CELLS // 8)
         places = np.arange(together * batch_size).reshape(together, batch_size)
@@ -138,4 +148,4 @@ class Rows:
                 block, present = block * weights, present * weights
             sums += block.sum(axis=0, dtype=np.float32 if self.weights is None else np.float64)
             counts += present.sum(axis=0)
-        return np.divide(sums, counts, out=np.full(self.width, 0.5), where=counts > 0).clip(0, 1)
+        return np.divide(sums, counts, out=np.full(self.width, 0.5), where=counts > 0)

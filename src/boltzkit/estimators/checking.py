@@ -1,0 +1,130 @@
+"""The one check of data against the unit types of its columns."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from boltzkit.estimators.codebook import (
+    BERNOULLI,
+    CATEGORICAL,
+    COUNTS,
+    GAUSSIAN,
+    SPIN,
+    Codebook,
+    Unnumbered,
+)
+from boltzkit.storage.rows import Code, Rows, dense, rows_per_block
+
+# A sweep draws each of a bag's words.
+MOST_TOTAL = 1_000_000
+_RULES = {
+    SPIN: "Spin units need -1 or 1, but {found}. Use visible='gaussian' for other numbers.",
+    COUNTS: "Counts must be whole numbers from 0 up, with no gaps, but {found}.",
+}
+
+
+def _faults(kind: str, values: NDArray[Any], scale: float) -> NDArray[np.bool_]:
+    if kind == BERNOULLI:
+        return (values < 0) | (values > scale)
+    if kind == SPIN:
+        return (np.abs(values) != 1) & ~np.isnan(values)
+    if kind == COUNTS:
+        return ~((values >= 0) & (values == np.floor(values)) & (values < np.inf))
+    return np.isinf(values)
+
+
+def _error(kind: str, place: str, value: float, scale: float) -> ValueError:
+    found = f"{place} is {value:g}"
+    if np.isinf(value):
+        return ValueError(f"{found}. Infinity is not a value; use NaN for a gap.")
+    if kind in _RULES:
+        return ValueError(_RULES[kind].format(found=found))
+    advice = "Rescale it (divide 8-bit pixels by 255), or fit with visible='gaussian' or 'spin'."
+    advice = advice if scale == 1 else "That was the range of the training data."
+    return ValueError(f"Bernoulli units need values in [0, {scale:g}], but {found}. {advice}")
+
+
+def check(
+    matrix: Any, book: Codebook, name: str, columns: Sequence[str] | None = None,
+    is_numbered: bool = True, forgives: bool = False,
+) -> Rows:  # fmt: skip
+    """Rows over a numeric `matrix`, whose categories may be the user's labels or `is_numbered`.
+
+    Where two-valued columns were only guessed to be such, `forgives` takes a third value as it
+    takes an unseen category.
+    """
+    code: Code | None = book if is_numbered or not book.labels else Unnumbered(book)
+    is_entries = (
+        sparse.issparse(matrix)
+        and len(book.kinds) == 1
+        and book.is_all(BERNOULLI, GAUSSIAN, COUNTS)
+    )
+    values, is_bits = matrix.data[:, None] if is_entries else matrix, book.is_all(BERNOULLI)
+    is_binary, has_gaps, top = book.is_all(BERNOULLI, CATEGORICAL), False, 0.0
+    size, strays = rows_per_block(values.shape[1], 2**17), []
+    for start in range(0, values.shape[0], size):
+        block = dense(values[start : start + size])
+        if is_bits:
+            n_on = np.count_nonzero(block == book.scale)
+            top = book.scale if n_on else top
+            if n_on + np.count_nonzero(block == 0) == block.size:
+                continue
+        for kind, own in book.columns.items():
+            part = block if len(book.kinds) == 1 else block[:, own]
+            if (faults := _faults(kind, part, book.scale)).any():
+                rows, places = np.nonzero(np.isinf(part) if np.isinf(part).any() else faults)
+                row, column, value = (
+                    start + rows[0],
+                    own[places[0]],
+                    float(part[rows[0], places[0]]),
+                )
+                if is_entries:
+                    row, column = matrix.indptr.searchsorted(row, "right") - 1, matrix.indices[row]
+                place = f"{name}[{row}, {column if columns is None else repr(columns[column])}]"
+                if not forgives or kind not in (BERNOULLI, SPIN) or np.isinf(value):
+                    raise _error(kind, place, value, book.scale)
+                strays.append((start + rows, own[places], place, value))
+            if kind == BERNOULLI:
+                top = max(top, float(np.fmax.reduce(part, None)))
+                is_binary = is_binary and not ((part > 0) & (part < book.scale)).any()
+        numbered = code.numbered(block) if isinstance(code, Unnumbered) else block
+        has_gaps = has_gaps or bool(np.isnan(numbered).any())
+    if book.scale == 255 and 0 < top <= 1 and values.dtype != np.uint8 and values.shape[0] > 1:
+        raise ValueError(
+            "This model was fitted on grey levels from 0 to 255, but X lies within [0, 1]. "
+            "Multiply X by 255."
+        )
+    if COUNTS in book.columns:
+        _check_totals(matrix if len(book.kinds) == 1 else matrix[:, book.columns[COUNTS]], name)
+    if strays:
+        matrix, has_gaps = _without(matrix, strays), True
+    is_plain = len(book.kinds) == 1 and book.is_all(BERNOULLI, SPIN, COUNTS) and book.scale == 1
+    return Rows(matrix, None if is_plain else code, is_binary, has_gaps)
+
+
+def _check_totals(counts: Any, name: str) -> None:
+    totals = np.asarray(counts.sum(axis=1, dtype=np.float64))
+    if totals.max(initial=0) > MOST_TOTAL:
+        raise ValueError(
+            f"Row {totals.argmax()} of {name} has counts that add up to {totals.max():,.0f}, and "
+            f"the limit is {MOST_TOTAL:,}. Subsample them, or use visible='gaussian' on their logs."
+        )
+
+
+def _without(matrix: Any, strays: list[Any]) -> Any:
+    *_, place, value = strays[0]
+    warnings.warn(
+        f"{place} is {value:g}, in a column that had only two other values in training. Like an "
+        "unseen category, it counts as missing. Name the column's type in visible= to model it.",
+        stacklevel=2,
+    )
+    matrix = (
+        sparse.lil_array(matrix, dtype=float) if sparse.issparse(matrix) else matrix.astype(float)
+    )
+    for rows, columns, *_ in strays:
+        matrix[rows, columns] = np.nan
+    return matrix.tocsr() if sparse.issparse(matrix) else matrix
