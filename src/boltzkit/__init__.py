@@ -4,13 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from boltzkit.estimators.ratings import RatingRBM
     from boltzkit.estimators.rbm import RBM
     from boltzkit.estimators.saving import load
     from boltzkit.estimators.temporal import CRBM, RNNRBM, RTRBM, TRBM
     from boltzkit.estimators.wrbm import WRBM
 
 __version__ = "0.1.0"
-__all__ = ["CRBM", "RBM", "RNNRBM", "RTRBM", "TRBM", "WRBM", "load"]
+__all__ = ["CRBM", "RBM", "RNNRBM", "RTRBM", "TRBM", "WRBM", "RatingRBM", "load"]
 
 # Imported on first use, so that `import boltzkit` and `boltzkit --help` do not wait for PyTorch.
 MODELS = {
@@ -20,6 +21,7 @@ MODELS = {
     "RTRBM": "boltzkit.estimators.temporal",
     "RNNRBM": "boltzkit.estimators.temporal",
     "WRBM": "boltzkit.estimators.wrbm",
+    "RatingRBM": "boltzkit.estimators.ratings",
 }
 _HOMES = MODELS | {"load": "boltzkit.estimators.saving"}
 _MODULES = ("augment", "datasets", "io", "plotting")
