@@ -86,7 +86,7 @@ def read_pairs(pairs: Any, names: list[str] | None = None, name: str = "pairs") 
     elif hasattr(pairs, "shape"):
         array = pairs.detach().cpu().numpy() if isinstance(pairs, torch.Tensor) else pairs
         if np.ma.is_masked(array):
-            array = np.where(array.mask, np.array(None), array.data)
+            array = np.where(np.ma.getmask(array), np.array(None), np.ma.getdata(array))
         shape = array.shape
         columns = list(np.asarray(array).T) if np.asarray(array).ndim == 2 else []
     else:
@@ -112,7 +112,7 @@ def read_stars(stars: Any, n_pairs: int, name: str = "stars") -> Column:
             f"{array.shape}."
         )
     if np.ma.isMaskedArray(array):
-        array = array.astype(np.float64).filled(np.nan)
+        array = np.ma.filled(array.astype(np.float64), np.nan)
     array = array.reshape(n_pairs)
     if len(infinite := np.flatnonzero(np.isinf(array))):
         raise ValueError(

@@ -25,17 +25,29 @@ from boltzkit.storage.ratings import Codes, Levels, RatingRows
 if TYPE_CHECKING:
     from boltzkit.estimators.ratings import RatingRBM
 
-_RATE, _FALL, _PRECISION = 3e-3, 1.0, 80.0
+_RATE, _FALL = 3e-3, 1.0
+_PRECISION, _HALF_PRIOR_EPOCHS = 135.0, 20
 _MOST_WEIGHTS = 2**25
 _RATINGS_PER_COLUMN, _MOST_BATCH_RATINGS, _FEWEST_BATCHES = 10, 2**20, 8
-_EPOCHS, _FEWEST_EPOCHS, _FEWEST_UPDATES, _MOST_COST = 60, 3, 600, 120.0
+_EPOCHS, _FEWEST_EPOCHS, _FEWEST_UPDATES, _MOST_COST = 60, 3, 2500, 120.0
 _FEWEST_TO_HOLD_OUT, _FEWEST_TO_CHOOSE, _MOST_HELD_OUT, _SCARCE_RATINGS = 20, 100, 10_000, 200_000
 
 
 def choose_side(n_users: int, n_items: int, n_hidden: int) -> str:
     """Rows are the items, unless weights for every user would be too many."""
     is_too_large = N_TERMS * n_users * n_hidden > _MOST_WEIGHTS and n_users > n_items
-    return "user" if is_too_large or n_items > 2 * n_users else "item"
+    return "user" if is_too_large else "item"
+
+
+def _weight_decay(n_ratings: int, n_hidden: int, n_epochs: float) -> float:
+    """A Gaussian prior. Ratings that are seen only a few times cannot be learned by heart."""
+    precision = _PRECISION * (n_ratings / 1e6) ** 0.2 * (n_hidden / 128) ** 0.1
+    return precision * n_epochs / (n_epochs + _HALF_PRIOR_EPOCHS) / n_ratings
+
+
+def _rate(n_hidden: int, n_updates: float) -> float:
+    """Short fits and small machines need larger steps."""
+    return _RATE * float(np.clip((n_updates * n_hidden / 128_000) ** -0.5, 0.5, 3))
 
 
 def gather_rows(
@@ -82,13 +94,16 @@ def _settings(
     n_held = ratings.n_ratings - split.train.n_ratings
     is_scarce = n_held > 0 and ratings.n_ratings < _SCARCE_RATINGS
     epoch = math.ceil(len(ratings) / batch_size)
-    automatic = min(_EPOCHS * epoch, _MOST_COST / task.update_cost(batch_size, 1))
-    automatic = int(max(automatic, _FEWEST_UPDATES, _FEWEST_EPOCHS * epoch))
+    cost = task.update_cost(batch_size, 1)
+    automatic = min(max(_EPOCHS * epoch, _FEWEST_UPDATES), _MOST_COST / cost)
+    automatic = int(max(automatic, _FEWEST_EPOCHS * epoch))
+    n_updates, seconds = model._length(len(ratings), batch_size, automatic)
+    expected = max(1, min(n_updates, seconds / cost))
+    rate = given(model.learning_rate, _rate(model.n_components, expected))
+    decay = _weight_decay(ratings.n_ratings, model.n_components, expected / epoch)
     searches = model.weight_decay == "auto" and model.n_iter == "auto"
     return Settings(
-        *model._length(len(ratings), batch_size, automatic), batch_size,
-        given(model.learning_rate, _RATE), _FALL,
-        given(model.weight_decay, _PRECISION / ratings.n_ratings), (1, 1),
+        n_updates, seconds, batch_size, rate, _FALL, given(model.weight_decay, decay), (1, 1),
         search_decay=searches and is_scarce and n_held >= _FEWEST_TO_CHOOSE,
         encores=(Encore(JOINED, ratings, 0.25, 0.5, False),) if is_scarce else (),
     )  # fmt: skip
@@ -132,11 +147,11 @@ def prepare(
     if model.checkpoint is not None:
         for side in ids:
             side.to_bytes()  # An id that no file can hold is refused before the work starts.
-    batch_size, device = _batch_size(model, ratings, coding.shape[1]), model.device
+    batch_size = _batch_size(model, ratings, coding.shape[1])
     _check_memory(coding, model.n_components, ratings, batch_size)
     task = RatingTask(
         split.train, coding.shape[1], np.array(coding.values), model.n_components,
-        arguments.choose_device(device),
+        arguments.choose_device(model.device),
     )  # fmt: skip
     settings = _settings(model, task, split, ratings, batch_size)
     inputs = ratings if settings.encores else split.train
@@ -144,7 +159,7 @@ def prepare(
     def learned() -> Arrays:
         tensors = vars(task.machine) | {"features": task.machine.features(inputs)}
         arrays = {name: np.array(t.cpu().numpy(), order="C") for name, t in tensors.items()}
-        lists = {"rated_starts": rated[0], "rated_items": rated[1]}
+        lists: Arrays = {"rated_starts": rated[0], "rated_items": rated[1]}
         return arrays | lists | {"users": ids[0].array(), "items": ids[1].array()}
 
     return Job(coding, task, split, settings, learned)

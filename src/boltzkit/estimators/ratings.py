@@ -129,9 +129,9 @@ class RatingRBM(Estimator):
             resume, lambda key: rating_fit.prepare(self, pairs, stars, valid, groups, key)
         )
 
-    def _codes(self, pairs: Any) -> list[Codes]:
-        columns = read_pairs(pairs, self._coding.names)
-        return [side.codes(column) for side, column in zip(self._ids, columns, strict=True)]
+    def _codes(self, pairs: Any) -> tuple[Codes, Codes]:
+        users, items = read_pairs(pairs, self._coding.names)
+        return self._ids[0].codes(users), self._ids[1].codes(items)
 
     def _expected(self, users: Codes, items: Codes, outcomes: Doubles) -> Doubles:
         """The mean of `outcomes`, which has an entry for each level."""
@@ -144,12 +144,12 @@ class RatingRBM(Estimator):
     def predict(self, pairs: Any) -> Doubles:
         """The expected rating of each pair. An unseen user or item stands for the average one."""
         with self._working():
-            return self._expected(*self._codes(pairs), outcomes=self.levels_)
+            return self._expected(*self._codes(pairs), self.levels_)
 
     def predict_proba(self, pairs: Any) -> Doubles:
         """The probability of each of `levels_` for each pair."""
         with self._working():
-            return self._expected(*self._codes(pairs), outcomes=np.eye(len(self.levels_)))
+            return self._expected(*self._codes(pairs), np.eye(len(self.levels_)))
 
     def log_likelihood(self, pairs: Any, stars: Any) -> Likelihood:
         """The mean log of the probability that `predict_proba` gives each rating, in nats.

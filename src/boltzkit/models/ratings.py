@@ -33,7 +33,7 @@ from boltzkit.storage.ratings import Codes, RatingRows, Triples
 
 Block = tuple[slice, NDArray[np.float64]]
 # The precision of the Gaussian prior on a column's own biases.
-BIAS_PRECISION = 3.0
+BIAS_PRECISION = 10.0
 # Under one weight decay, these sizes say how much each term is expected to matter.
 _TERM_SIZES = 2.0, 1.0, 0.5
 _BIAS_RATE, _SPREAD = 10.0, 0.01
@@ -119,7 +119,8 @@ class RatingMachine:
         kernels.hidden_means(
             *crew(2 * N_TERMS * n_hidden * ratings.n_ratings),
             _in_whole_lines(self.weights.flatten(0, 1)), _in_whole_lines(self.hidden_bias),
-            kernel_basis(self.basis), n_hidden, ratings.starts, ratings.columns, ratings.levels, out,
+            kernel_basis(self.basis), n_hidden,
+            ratings.starts, ratings.columns, ratings.levels, out,
         )  # fmt: skip
         return torch.from_numpy(out[:, :n_hidden])
 
