@@ -77,14 +77,15 @@ def generated(n_ratings: int, n_users: int, n_items: int) -> tuple[Array, Array]
 def _fit_ten_million(n_users: int, n_items: int) -> str:
     compile_kernels()
     pairs, stars = generated(10_100_000, n_users, n_items)
-    model = bk.RatingRBM(n_iter=3, random_state=0)
+    # Long enough to pass the point, every 30 seconds, at which a fit copies out its model.
+    model = bk.RatingRBM(max_time=40, random_state=0)
     took = seconds(lambda: model.fit(pairs[:10_000_000], stars[:10_000_000]))
     error = rmse(model.predict(pairs[10_000_000:]), stars[10_000_000:])
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     return (
         f"Ten million ratings, {n_users:,} x {n_items:,}, by {model.by_}: peak {peak / 1e9:.2f} GB,"
-        f" 3 epochs in {took:.1f} s, {error} (the mean: {stars.std():.4f})"
+        f" {model.n_updates_:,} updates in {took:.1f} s, {error} (the mean: {stars.std():.4f})"
     )
 
 

@@ -157,8 +157,8 @@ def prepare(
     inputs = ratings if settings.encores else split.train
 
     def learned() -> Arrays:
-        tensors = vars(task.machine) | {"features": task.machine.features(inputs)}
-        arrays = {name: np.array(t.cpu().numpy(), order="C") for name, t in tensors.items()}
+        arrays = {name: t.cpu().numpy().copy() for name, t in vars(task.machine).items()}
+        arrays["features"] = task.machine.features(inputs).contiguous().cpu().numpy()
         lists: Arrays = {"rated_starts": rated[0], "rated_items": rated[1]}
         return arrays | lists | {"users": ids[0].array(), "items": ids[1].array()}
 

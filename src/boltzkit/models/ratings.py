@@ -12,7 +12,7 @@ down, so a column that has nothing of its own predicts as the average one does.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -126,11 +126,12 @@ class RatingMachine:
 
     def features(self, ratings: RatingRows) -> Tensor:
         """`means`, with one more row. It and the rows with no ratings get the average."""
+        ratings = replace(ratings, starts=np.append(ratings.starts, ratings.n_ratings))
         means, is_rated = self.means(ratings), np.diff(ratings.starts) > 0
         # NumPy's sums do not change with the thread count.
         average = means.new_tensor(means.cpu().numpy().mean(0, float, where=is_rated[:, None]))
         means[self.index(np.flatnonzero(~is_rated))] = average
-        return torch.cat([means, average[None]])
+        return means
 
     def logits(self, means: Tensor, columns: Tensor) -> Tensor:
         """For ratings in `columns`, each with its row's hidden `means`."""
