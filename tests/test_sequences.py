@@ -133,10 +133,10 @@ def test_mistakes_are_named():
         (lambda: bk.TRBM(connections=("hv",)).fit(rings(5)), "'hv'"),
         (lambda: model.fit(np.zeros((5, 3)), [2, 3]), "Pass it by name"),
         (lambda: model.fit([np.zeros(6), np.zeros(6)]), "frames or series"),
-        (lambda: model.fit([np.zeros((2, 3)), np.full((2, 3), 7)]), r"X\[1\]\[0, 0\] is 7"),
+        (lambda: model.fit([np.zeros((2, 3)), np.full((2, 3), np.inf)]), r"X\[1\]\[0, 0\] is inf"),
         (lambda: bk.WRBM(order=1, stride=3).fit(rings(5)), "stride"),
         (lambda: bk.TRBM(order=10**9).fit(rings(5)), "GiB"),
-        (lambda: bk.CRBM(augment=lambda x, _: 2 * x).fit(rings(5)), "augment gave"),
+        (lambda: bk.CRBM(augment=lambda x, _: 2 * x).fit(rings(5)), r"augment\(X\)\[0, \d+\] is 2"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

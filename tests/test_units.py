@@ -149,6 +149,16 @@ def test_a_large_bag_draws_its_rare_words(path):
 
 
 @pytest.mark.parametrize("path", ["torch", "kernel"])
+def test_sites_of_any_size(path):
+    units = Categorical((16, 17, 32, 33, 100, *[2] * 20))
+    field = torch.randn(1, 238, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    mean, draws = units.mean(field), draws_by(path, units, field, 50_000)
+    assert (draws.sum(1) == 25).all()
+    assert ((draws.mean(0) - mean) / (units.variance(mean) / 50_000).sqrt()).abs().max() < 5
+    torch.testing.assert_close(kernel_draws(units, field, 1)[1], mean, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("path", ["torch", "kernel"])
 def test_a_basis_confines_gaussian_units(path):
     generator = torch.Generator().manual_seed(0)
     basis = (

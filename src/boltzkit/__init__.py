@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from boltzkit.estimators.alignments import similarity_groups, similarity_weights
     from boltzkit.estimators.ratings import RatingRBM
     from boltzkit.estimators.rbm import RBM
     from boltzkit.estimators.saving import load
@@ -11,7 +12,18 @@ if TYPE_CHECKING:
     from boltzkit.estimators.wrbm import WRBM
 
 __version__ = "0.1.0"
-__all__ = ["CRBM", "RBM", "RNNRBM", "RTRBM", "TRBM", "WRBM", "RatingRBM", "load"]
+__all__ = [
+    "CRBM",
+    "RBM",
+    "RNNRBM",
+    "RTRBM",
+    "TRBM",
+    "WRBM",
+    "RatingRBM",
+    "load",
+    "similarity_groups",
+    "similarity_weights",
+]
 
 # Imported on first use, so that `import boltzkit` and `boltzkit --help` do not wait for PyTorch.
 MODELS = {
@@ -23,7 +35,11 @@ MODELS = {
     "WRBM": "boltzkit.estimators.wrbm",
     "RatingRBM": "boltzkit.estimators.ratings",
 }
-_HOMES = MODELS | {"load": "boltzkit.estimators.saving"}
+_HOMES = MODELS | {
+    "load": "boltzkit.estimators.saving",
+    "similarity_groups": "boltzkit.estimators.alignments",
+    "similarity_weights": "boltzkit.estimators.alignments",
+}
 _MODULES = ("augment", "datasets", "io", "plotting")
 
 

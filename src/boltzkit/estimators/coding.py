@@ -102,6 +102,8 @@ class Coding:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         book = Codebook(**{name: _tuples(value) for name, value in saved["book"].items()})
+        if book.width != math.prod(saved["shape"]) or len(book.kinds) not in (1, book.width):
+            raise ValueError(f"its columns do not fit the shape {saved['shape']}")
         return cls(**{name: _tuples(value) for name, value in saved.items()} | {"book": book})
 
     @property

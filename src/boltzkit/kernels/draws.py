@@ -7,16 +7,18 @@ chain: its `fields`, its `states`, and `means`, which move by `share` toward the
 import math
 from typing import Any
 
-from numba import float32
+from numba import float32, int32
 
 from boltzkit.kernels.compiler import inline, subroutine
 from boltzkit.kernels.functions import decay, logarithm, mills_ratio, sigmoid, sine, softplus
 from boltzkit.kernels.noise import resume, suspend, uniform
 from boltzkit.kernels.simd import (
     LANES,
+    count_bits,
     from_bits,
     largest,
     load,
+    load_each,
     load_first,
     running_total,
     scratch,
@@ -173,26 +175,59 @@ def _draw_bag(n_draws: int, first: int, last: int, rows: Any, share: float, gene
             _average(means, unit, last - unit, where(mean > 1e-20, mean, 0), share)
             store_first(states, unit, zeros(LANES, float32), last - unit)
     a, b, c, d = resume(generator)
-    marks, end = scratch(1, LANES, float32)[0], fields[last - 1]
-    for n in range(n_draws):
-        if n % LANES == 0:
-            u, a, b, c, d = uniform(a, b, c, d)
-            store(marks, 0, u * end)
-        unit, span = first, last - first
+    words, end = scratch(1, LANES, int32)[0], fields[last - 1]
+    for n in range(0, n_draws, LANES):
+        u, a, b, c, d = uniform(a, b, c, d)
+        units, span, marks = zeros(LANES, int32) + first, last - first, u * end
         while span > 1:
             half = span >> 1
-            unit += half * (fields[unit + half - 1] < marks[n % LANES])
+            units = where(load_each(fields, units + (half - 1)) < marks, units + half, units)
             span -= half
-        states[unit] += 1
+        store(words, 0, units)
+        for lane in range(min(LANES, n_draws - n)):
+            states[words[lane]] += 1
     suspend(generator, a, b, c, d)
+
+
+@inline
+def _draw_choice(u: float, first: int, size: int, rows: Any, share: float) -> None:
+    """`_draw_bag` for one draw among two vectors of units at most, all in registers."""
+    fields, states, means = rows
+    low = _leading(load(fields, first, LANES), size, NEVER)
+    high = _leading(load(fields, first + LANES, LANES), max(size - LANES, 0), NEVER)
+    peak = largest(where(low > high, low, high))
+    low, high = (
+        where(low > _ABSENT, decay(low - peak), 0),
+        where(high > _ABSENT, decay(high - peak), 0),
+    )
+    low_mass = total(low)
+    mass = low_mass + total(high)
+    below = to_bits(running_total(low) < u * mass) | (
+        to_bits(running_total(high) + low_mass < u * mass) << LANES
+    )
+    chosen = (1 << min(count_bits(below), size - 1)) * (peak > _ABSENT)
+    store_first(states, first, where(from_bits(chosen), 1, 0), size)
+    store_first(states, first + LANES, where(from_bits(chosen >> LANES), 1, 0), size - LANES)
+    if share != 0:
+        _average(means, first, size, low / max(mass, 1), share)
+        _average(means, first + LANES, size - LANES, high / max(mass, 1), share)
 
 
 @subroutine
 def draw_runs(runs: Any, totals: Any, basis: Any, rows: Any, share: float, generator: Any) -> None:
     """`totals` and `basis` have an entry for each frame. A basis with no rows leaves all free."""
+    uniforms, n_used = scratch(1, LANES, float32)[0], LANES
     for run in range(runs.shape[0]):
         kind, first, last = runs[run, KIND], runs[run, FIRST], runs[run, LAST]
-        if kind >= CHOICE:
+        if kind == CHOICE and last - first <= 2 * LANES:
+            if n_used == LANES:
+                u, a, b, c, d = uniform(*resume(generator))
+                suspend(generator, a, b, c, d)
+                store(uniforms, 0, u)
+                n_used = 0
+            _draw_choice(uniforms[n_used], first, last - first, rows, share)
+            n_used += 1
+        elif kind >= CHOICE:
             n_draws = int(totals[runs[run, FRAME]]) if kind == BAG else 1
             _draw_bag(n_draws, first, last, rows, share, generator)
         elif kind == NORMALS and runs[run, FRAME] >= 0 and basis.shape[0] > 0:

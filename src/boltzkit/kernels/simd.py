@@ -151,6 +151,21 @@ def load_first(_: Any, array: Any, index: Any, lanes: Any, count: Any) -> Any:
 
 
 @_instruction
+def load_each(_: Any, array: Any, places: Any) -> Any:
+    """`array[places]`, for a contiguous array of one axis."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        result = context.get_value_type(signature.return_type)(None)
+        for lane in map(_INDEX, range(places.lanes)):
+            value = builder.load(builder.gep(data, [builder.extract_element(args[1], lane)]))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return Vector(array.dtype, places.lanes)(array, places), emit
+
+
+@_instruction
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args, args[2].type), align=1)
@@ -308,6 +323,14 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+@_instruction
+def count_bits(_: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
 
     return types.int64(types.int64), emit
 
