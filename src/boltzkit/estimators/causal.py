@@ -27,6 +27,7 @@ from boltzkit.inference.partition import Effort
 from boltzkit.models import prediction
 from boltzkit.models.causal import Causal, Filter
 from boltzkit.models.histories import History, Inputs
+from boltzkit.models.rbm import Restricted
 from boltzkit.storage.lanes import Lanes
 from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
@@ -53,12 +54,14 @@ class CausalEstimator(SequenceEstimator):
             )
         super()._check_arguments()
 
+    def _frame(self, coding: Coding) -> Restricted:
+        frame, order = super()._frame(coding), self._trend_order()
+        has_trend = 0 < frame.n_reals * (order + 1) <= _WIDEST_TREND - coding.n_inputs
+        return replace(frame, n_stages=order + 1) if has_trend else frame
+
     def _structure(self, coding: Coding) -> Causal:
         histories = [Inputs()] * (coding.n_inputs > 0) + self._histories(coding)
-        frame, order = self._frame(coding), self._trend_order()
-        if frame.n_reals and frame.n_reals * (order + 1) + coding.n_inputs <= _WIDEST_TREND:
-            frame = replace(frame, n_stages=order + 1)
-        return Causal(frame, coding.n_inputs, tuple(histories))
+        return Causal(self._frame(coding), coding.n_inputs, tuple(histories))
 
     def _prepare(self, coding: Coding, data: Sequences) -> tuple[CausalTask, Lanes]:
         model, habits = self._structure(coding), self._habits(coding)
@@ -137,7 +140,7 @@ class CausalEstimator(SequenceEstimator):
             return np.column_stack(both)
 
         values, errors = self._each_frame(data, 2, scores, np.float64).T
-        return np.stack([values - self._log_spreads(data.frames), errors])
+        return np.stack([values + self._coding.log_jacobians(data.frames), errors])
 
     def score_frames(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
         """log p(frame | past) for each frame, in nats. Low means surprising."""

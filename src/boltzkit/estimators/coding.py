@@ -199,6 +199,14 @@ class Coding:
 
         return coded
 
+    def log_jacobians(self, rows: Rows) -> NDArray[np.float64]:
+        """For each row, what turns the log density of its coded values into the user's units."""
+        book, logs = self.book, -np.log(self.book.spreads)
+        if not (book.means and rows.has_gaps):
+            return np.full(len(rows), logs.sum())
+        known = (~np.isnan(block[:, book.places[GAUSSIAN]]) for _, block in rows.blocks())
+        return np.concatenate([part @ logs for part in known])
+
     def decode(self, values: Block) -> NDArray[Any]:
         """Visible values in the user's units and labels."""
         return self.book.labelled(self.book.decode(values))

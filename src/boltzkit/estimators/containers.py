@@ -78,7 +78,11 @@ def as_labels(data: Any) -> Any:
 def numbers_rows(values: Any) -> bool:
     """Whether a column holds each whole number of a range once, as row numbers do."""
     head = np.ma.filled(values[:100], 0)
-    if len(values) < _FEWEST_NUMBERED or (head % 1 != 0).any() or len(np.unique(head)) < len(head):
+    if (
+        len(values) < _FEWEST_NUMBERED
+        or (head != np.round(head)).any()
+        or len(np.unique(head)) < len(head)
+    ):
         return False
     return bool((np.diff(np.sort(values)) == 1).all())
 

@@ -19,7 +19,6 @@ from boltzkit.fitting.online import Online
 from boltzkit.fitting.task import Task
 from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WHITENING, Restricted
 from boltzkit.storage.model_file import Arrays
-from boltzkit.storage.rows import Rows
 from boltzkit.units import HIDDEN_UNITS
 
 # A full covariance costs the square of the columns a row, and a row with gaps the cube.
@@ -139,14 +138,6 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             if (coding.book.means or coding.book.labels) and not chunks.is_enough(first):
                 self._early = [chunks.join([first])]
         self._online = Online(task, self._key, self.n_updates_)
-
-    def _log_spreads(self, rows: Rows) -> NDArray[np.float64] | float:
-        """What standardising adds to the log density of each row's values."""
-        book = self._coding.book
-        if not (book.means and rows.has_gaps):
-            return float(np.log(book.spreads).sum())
-        known = (~np.isnan(block[:, book.places[GAUSSIAN]]) for _, block in rows.blocks())
-        return np.concatenate([part @ np.log(book.spreads) for part in known])
 
     def _check_unchanged(self) -> None:
         now, before = self._structure(self._coding), self._model

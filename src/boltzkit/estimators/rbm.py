@@ -18,12 +18,13 @@ from boltzkit.estimators.containers import as_array
 from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr, log_marginals
 from boltzkit.fitting.rbm_task import RBMTask
+from boltzkit.fitting.task import Split
 from boltzkit.inference import annealing, conditional, enumeration, gibbs, partition, sampling
 from boltzkit.inference.annealing import Base
 from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Effort, Estimate
-from boltzkit.inference.totals import Climb, Ladder, Totals, totals_of
-from boltzkit.learning.contrast import fill_gaps
+from boltzkit.inference.totals import N_PEAKS, Climb, Ladder, Totals, totals_of
+from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WHITENING, Restricted
 from boltzkit.storage.model_file import Arrays
@@ -32,7 +33,7 @@ from boltzkit.units import Bernoulli
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
-_BASES = "visible_base", "hidden_base"
+_BASES, _PEAKS = ("visible_base", "hidden_base"), "peaks"
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -113,7 +114,8 @@ class RBM(LayeredEstimator):
 
     def _optional_arrays(self) -> dict[str, tuple[int, ...]]:
         sizes = self._coding.book.n_units, self.n_components
-        return {name: (1, size) for name, size in zip(_BASES, sizes, strict=True)}
+        shapes = {name: (1, size) for name, size in zip(_BASES, sizes, strict=True)}
+        return shapes | {_PEAKS: (N_PEAKS, self.n_components)}
 
     def _set_arrays(self, arrays: Arrays) -> None:
         super()._set_arrays(arrays)
@@ -174,7 +176,9 @@ class RBM(LayeredEstimator):
             split = rbm_fit.split_rows(self, rows, valid, codes, key)
             batch_size = rbm_fit.batch_size_for(self, len(split.train))
             task = rbm_fit.make_task(self, self._frame(coding), batch_size)
-            split = replace(split, train=self._augmented(split.train, coding))
+            scored = split.held_out or split.train
+            offset = float(np.average(coding.log_jacobians(scored), weights=scored.weights))
+            split = Split(self._augmented(split.train, coding), split.held_out, offset)
             settings = rbm_fit.fit_settings(self, task, split, rows)
             return Job(coding, task, split, settings, lambda: _learned(task, split.train))
 
@@ -272,7 +276,7 @@ class RBM(LayeredEstimator):
             return np.column_stack([*both, totals_of(machine, data)])
 
         values, errors, totals = self._map(rows, marginals).T
-        return values - self._log_spreads(rows), errors, totals.astype(np.int64)
+        return values + self._coding.log_jacobians(rows), errors, totals.astype(np.int64)
 
     def free_energy(self, X: Any) -> Doubles:
         """-log p(v) - log Z for each row, with missing values summed out."""
@@ -319,7 +323,7 @@ class RBM(LayeredEstimator):
             if X is not None:
                 rows = self._rows(X)
                 chosen = np.resize(np.random.default_rng(key).permutation(len(rows)), n_chains)
-                starts = machine.encode(fill_gaps(machine, self._tensor(rows.take(chosen)), key))
+                starts = machine.encode(GapFiller()(machine, self._tensor(rows.take(chosen)), key))
             base = self._base(machine)
             return partition.annealed(
                 machine, base, derive(key, "log Z"), n_steps, n_chains, starts
@@ -338,7 +342,13 @@ class RBM(LayeredEstimator):
         return known[1]
 
     def _ladder(self, machine: Machine, key: int) -> Ladder:
-        return Ladder(machine, self._base(machine), derive(key, "ladder"), Climb())
+        return Ladder(
+            machine,
+            self._base(machine),
+            derive(key, "ladder"),
+            Climb(),
+            self._tensors().get(_PEAKS),
+        )
 
     def _scores(self, rows: Rows, shares: Doubles) -> tuple[Doubles, Doubles, Estimate]:
         """Each row's log-likelihood and own error, and the mean log Z under `shares`."""
@@ -497,5 +507,5 @@ def _whole(rows: Rows, name: str) -> Rows:
 
 
 def _learned(task: RBMTask, rows: Rows) -> Arrays:
-    bases = zip(_BASES, task.base(rows), strict=True)
-    return task.arrays() | {name: base.cpu().numpy().copy() for name, base in bases}
+    extras = zip((*_BASES, _PEAKS), (*task.base(rows), task.peaks(rows, 20_000)), strict=True)
+    return task.arrays() | {k: part.cpu().numpy().copy() for k, part in extras if part is not None}

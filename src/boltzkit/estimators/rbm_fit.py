@@ -20,19 +20,21 @@ if TYPE_CHECKING:
     from boltzkit.estimators.rbm import RBM
 
 _BATCH_SIZE, _RATE, _FALL = 100, 8e-3, 2.0
-_SWEEPS, _ONLINE_SWEEPS = (2, 18), (5, 5)
+_SWEEPS, _ONLINE_SWEEPS, _BAG_SWEEPS = (2, 18), (5, 5), (2, 4)
+# Whitened real values start close to their optimum.
+_REAL_EPOCHS = 0.3
 _EPOCHS, _FEWEST_EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 1500, 3, 600, 40_000
 _MOST_COST = 60.0
 _SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT = 10_000, 20
 
 
-def is_scarce(model: "RBM", n_rows: int) -> bool:
+def is_scarce(model: "RBM", n_rows: float) -> bool:
     return n_rows < max(_SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT * model.n_components)
 
 
-def _weight_decay(n_visible: int, n_hidden: int, n_rows: float) -> float:
+def _weight_decay(layers: Restricted, n_rows: float) -> float:
     """A Gaussian prior that tightens with the size of the layers."""
-    return math.sqrt(n_visible * n_hidden) / 50 / n_rows
+    return layers.span * math.sqrt(layers.n_visible * layers.n_hidden) / 50 / n_rows
 
 
 def _rate(layers: Restricted) -> float:
@@ -95,25 +97,28 @@ def fit_settings(model: "RBM", task: RBMTask, split: Split, rows: Rows) -> Setti
     encores = []
     if model.augment is not None:
         encores.append(Encore(PLAIN, replace(split.train, augment=None), 0.1, 0.25, True))
-    if len(split.train) < len(rows) and is_scarce(model, len(rows)):
+    if len(split.train) < len(rows) and is_scarce(model, rows.n_effective):
         encores.append(Encore(JOINED, rows, 0.25, 0.5, False))
     else:
         rows = split.train
-    batch_size, sweeps = batch_size_for(model, len(split.train)), _sweeps(model, _SWEEPS)
+    layers, batch_size = task.model, batch_size_for(model, len(split.train))
+    sweeps = _sweeps(model, _BAG_SWEEPS if layers.has_word_bias else _SWEEPS)
     epoch, cost = len(rows) / batch_size, task.update_cost(batch_size, sum(sweeps) / 2)
+    cost += task.filling_cost(batch_size) * rows.has_gaps
     # Once a wide model has seen each row a few hundred times, it has nothing left to learn.
     n_epochs = _EPOCHS / max(1, rows.width * model.n_components / 1e4) ** 0.5
+    n_epochs *= _REAL_EPOCHS if layers.is_correlated and layers.n_reals == layers.n_visible else 1
     automatic = min(n_epochs * epoch, _MOST_UPDATES, _MOST_COST / cost)
     automatic = int(max(automatic, _FEWEST_UPDATES, _FEWEST_EPOCHS * epoch))
     n_updates, seconds = model._length(len(rows), batch_size, automatic)
-    decay = _weight_decay(rows.width, model.n_components, rows.n_effective)
+    decay = _weight_decay(layers, rows.n_effective)
     searches = model.weight_decay == "auto" and model.n_iter == "auto"
-    searches = searches and split.held_out is not None and is_scarce(model, len(rows))
+    searches = searches and split.held_out is not None and is_scarce(model, rows.n_effective)
     if not searches:
         # Rows that are seen only a few times cannot be learned by heart.
         n_epochs = min(n_updates, seconds / cost) / epoch
         decay *= n_epochs / (n_epochs + 10)
-    rate = _rate(task.model) * min(1, batch_size / _BATCH_SIZE) ** 0.5
+    rate = _rate(layers) * min(1, batch_size / _BATCH_SIZE) ** 0.5
     return Settings(
         n_updates, seconds, batch_size, given(model.learning_rate, rate), _FALL,
         given(model.weight_decay, decay), sweeps, searches, encores=tuple(encores),

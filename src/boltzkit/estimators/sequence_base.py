@@ -176,7 +176,11 @@ class SequenceEstimator(LayeredEstimator):
             task, whole = self._prepare(coding, data)
             fresh = (self._read(more, None, None, coding)[1] for more in X) if is_endless else None
             augment = self.augment and coding.around(self.augment)
-            split = Split(replace(whole, data=train, fresh=fresh, augment=augment), held_out)
+            scored = (held_out or train).rows
+            offset = float(coding.log_jacobians(scored).sum() / max(1, scored.is_observed.sum()))
+            split = Split(
+                replace(whole, data=train, fresh=fresh, augment=augment), held_out, offset
+            )
             settings = sequence_fit.fit_settings(self, self._habits(coding), task, split, whole)
             return Job(coding, task, split, settings, task.arrays)
 

@@ -46,7 +46,7 @@ class Step:
             times, key = np.array([self._time]), self._owner._key
             value = log_likelihoods(self._machine, self._frame, times, key, Effort())[0]
             rows = Rows(self._frame.cpu().numpy(), has_gaps=True)
-            return float((value - self._owner._log_spreads(rows))[0])
+            return float((value + self._owner._coding.log_jacobians(rows))[0])
 
 
 class Stream:

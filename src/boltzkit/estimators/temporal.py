@@ -26,8 +26,18 @@ def _scaled(rate: float, frame: Restricted) -> float:
     )
 
 
+def _prior(prior: float, frame: Restricted) -> float:
+    """Standardised values are larger than bits, and a tight prior keeps samples in range."""
+    return prior * (1 + 15 * frame.n_reals / frame.n_visible)
+
+
+def _needs_links(frame: Restricted) -> bool:
+    """Whether the trend leaves any links between visible frames to be learned."""
+    return frame.n_stages == 1 or frame.n_reals < frame.n_visible
+
+
 def _lag_habits(frame: Restricted, window: int) -> Habits:
-    return Habits(window, 256 // window, _scaled(7e-3, frame), (5, 10), prior=3.0)
+    return Habits(window, 256 // window, _scaled(7e-3, frame), (5, 10), _prior(3.0, frame))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -65,8 +75,9 @@ class TRBM(CausalEstimator):
 
     def _histories(self, coding: Coding) -> list[History]:
         links, histories = self._links(), list[History]([Start(self.order)])
-        if links & {"vv", "vh"}:
-            histories.append(VisibleLags(self.order, "vv" in links, "vh" in links))
+        to_visible = "vv" in links and _needs_links(self._frame(coding))
+        if to_visible or "vh" in links:
+            histories.append(VisibleLags(self.order, to_visible, "vh" in links))
         if "hh" in links:
             histories.append(HiddenLags(self.order, self._frame(coding).hidden, self.through_time))
         return histories
@@ -91,7 +102,8 @@ class CRBM(CausalEstimator):
         return self.order
 
     def _histories(self, coding: Coding) -> list[History]:
-        return [Start(self.order), VisibleLags(self.order, to_visible=True, to_hidden=True)]
+        to_visible = _needs_links(self._frame(coding))
+        return [Start(self.order), VisibleLags(self.order, to_visible, to_hidden=True)]
 
     def _habits(self, coding: Coding) -> Habits:
         return _lag_habits(self._frame(coding), 4)
@@ -159,4 +171,4 @@ class RNNRBM(CausalEstimator):
         # Sweeps of wide frames take time that is better spent on more updates.
         most_sweeps = int(np.clip(4000 / coding.book.n_units, 5, 25))
         rate = _scaled(6e-3, self._frame(coding))
-        return Habits(16, 32, rate, (3, most_sweeps), prior=1.0)
+        return Habits(16, 32, rate, (3, most_sweeps), _prior(1.0, self._frame(coding)))

@@ -168,9 +168,8 @@ class WRBM(SequenceEstimator):
                 totals[which], errors[which] = totals[which] - own, np.hypot(errors[which], error)
         by_length = PartitionByLength(self._model, self._tensors(), self._key)
         log_z, stderr, method = (0.0, 0.0, "exact") if has_totals else by_length(data.lengths)
-        spreads = np.broadcast_to(self._log_spreads(data.frames), len(data.frames))
         owners = np.repeat(np.arange(len(totals)), data.lengths)
-        totals -= log_z + np.bincount(owners, spreads, len(totals))
+        totals += np.bincount(owners, self._coding.log_jacobians(data.frames), len(totals)) - log_z
         method = method.replace("exact", "ais") if errors.any() else method
         return totals, float(np.hypot(stderr, np.linalg.norm(errors))), method
 

@@ -14,7 +14,7 @@ from boltzkit.inference import annealing, enumeration, partition
 from boltzkit.inference.annealing import Base
 from boltzkit.inference.gibbs import has_kernel, open_chains
 from boltzkit.inference.partition import Effort, Estimate
-from boltzkit.inference.totals import Climb, Ladder, totals_of
+from boltzkit.inference.totals import Climb, Ladder, highest, totals_of
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule
 from boltzkit.learning.fused import FusedContrast
@@ -52,6 +52,7 @@ class RBMTask(Task):
         self.model = replace(model, has_word_bias=isinstance(model.visible, Counts))
         self.parameters, self._n_chains = Parameters(self.model.specs(), device), n_chains
         self._sweep_cost = sweep_cost(self.machine)
+        self._longest: Rows | None = None
 
     @property
     def machine(self) -> Machine:
@@ -76,6 +77,19 @@ class RBMTask(Task):
         machine, hidden = self.machine, self.model.hidden.mean(self._drives(rows))
         means = [machine.encode(self._tensor(rows.mean[None])), hidden.mean(0, keepdim=True)]
         return annealing.base_from_means(machine, means, [rows.n_effective, 20])
+
+    def peaks(self, rows: Rows, n_rows: int) -> Tensor | None:
+        """For counts, the highest modes among those of about `n_rows` rows, the longest first."""
+        if not self.model.has_word_bias:
+            return None
+        if self._longest is None:
+            totals = np.concatenate([block.sum(1) for _, block in rows.blocks()])
+            self._longest = rows.subset(np.argsort(-totals, kind="stable"))
+        machine, some = self.machine, self._longest.subset(np.arange(min(n_rows, len(rows))))
+        best = torch.cat(
+            [highest(machine, machine.infer(self._tensor(b))) for _, b in some.blocks()]
+        )
+        return highest(machine, best)
 
     def fix(self, data: Rows, key: int) -> None:
         self.parameters.assign(covariance.for_rows(self.model, data, key))
@@ -106,6 +120,12 @@ class RBMTask(Task):
         n_chains = self._n_chains or batch_size
         return 2e-5 + self._sweep_cost * (100 + 2 * batch_size + n_chains * (n_sweeps + 2))
 
+    def filling_cost(self, batch_size: int) -> float:
+        """What gaps add to an update."""
+        model = self.model
+        of_row = 8 * self._sweep_cost + model.is_correlated * 4e-11 * model.n_reals**3
+        return 5e-4 + batch_size * of_row
+
     def least_score_cost(self, held_out: Rows) -> float:
         n_rows = len(held_out) * (200 if held_out.has_gaps else 12)
         n_steps = _CURVE_STEPS * (1 if self.machine.layers[VISIBLE].totals is None else 20)
@@ -122,7 +142,7 @@ class RBMTask(Task):
         machine, base = self.machine, self.base(split.train)
         has_totals = machine.layers[VISIBLE].totals is not None
         shared = (
-            Ladder(machine, base, key, _CLIMB)
+            Ladder(machine, base, key, _CLIMB, self.peaks(split.train, 1000))
             if has_totals
             else self._log_partition(base, key, budget)
         )

@@ -171,6 +171,7 @@ class Fit:
                 return
             n_drawn = int(position.progress * n_points)
             point = task.score(self.split, derive(self.key, "curve", n_drawn), budget)
+            point |= {k: v + self.split.offset for k, v in point.items() if "likelihood" in k}
             if not is_trial:
                 when = {
                     "update": record.n_before + position.update,

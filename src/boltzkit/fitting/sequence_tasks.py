@@ -94,7 +94,7 @@ class CausalTask(Task):
 
         memory = {f"state{k}": part for k, part in enumerate(carried)}
         rule = Contrast(self.parameters, unroll, carried=memory, n_rows=batch_size * self._window)
-        return rule, Adam(self.parameters, keep_first=0.9, constrain=self.model.frame.constrain)
+        return rule, Adam(self.parameters, keep_first=0.9, constrain=self.model.constrain)
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
         n_weights = len(self.parameters.values)

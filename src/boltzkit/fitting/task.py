@@ -16,10 +16,14 @@ PLAIN, JOINED = "training without augmentation", "adding held-out data"
 
 @dataclass(frozen=True)
 class Split:
-    """`train` has a length, and `batches(batch_size, key, start)` gives it without end."""
+    """`train` has a length, and `batches(batch_size, key, start)` gives it without end.
+
+    `offset` turns a log-likelihood of the coded data into one in the user's units.
+    """
 
     train: Any
     held_out: Any = None
+    offset: float = 0.0
 
 
 @dataclass(frozen=True)

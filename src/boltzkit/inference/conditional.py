@@ -61,15 +61,19 @@ def draws(machine: Machine, layer: int, key: int, streams: Streams, n_sweeps: in
     return torch.cat(parts)
 
 
+def clamping_cost(machine: Machine, data: Tensor) -> int:
+    """The memory that clamping a row of `data` around its gaps may take, in numbers."""
+    if (whitening := machine.whitening) is None or whitening.is_diagonal:
+        return data.shape[1]
+    return data.shape[1] * (int(whitening.own(data).isnan().sum(1).max()) + 1)
+
+
 def gappy_rows(machine: Machine, data: Tensor) -> Iterator[tuple[Tensor, Clamped, Streams]]:
     """Blocks of the rows that have NaN: their numbers, what is left to infer, and their noise."""
     if not data.sum().isnan():
         return
-    gappy, whitening = data.sum(1).isnan().nonzero()[:, 0], machine.whitening
-    n_cells = data.shape[1]
-    if whitening is not None and not whitening.is_diagonal:
-        n_cells *= int(whitening.own(data).isnan().sum(1).max()) + 1
-    for block in row_blocks(len(gappy), n_cells):
+    gappy = data.sum(1).isnan().nonzero()[:, 0]
+    for block in row_blocks(len(gappy), clamping_cost(machine, data)):
         rows = gappy[block]
         values = data[rows]
         clamped = machine.take(rows).clamp(values, ~values.isnan())

@@ -28,12 +28,27 @@ Totals = NDArray[np.int64]
 # The population's groups are independent, and their spread gives the error.
 _GROUPS = 4
 _MOST_LISTED = 2**16
+N_PEAKS, _ASCENTS, _LEVELS = 64, 4, (3000, 300, 100, 30)
 
 
 def totals_of(machine: Machine, data: Tensor) -> Totals:
     """The size of each row's bag, which is zero where there is none."""
     totals = machine.sized_like(data).layers[VISIBLE].totals
     return np.zeros(len(data), np.int64) if totals is None else totals[:, 0].long().cpu().numpy()
+
+
+def _bag(machine: Machine) -> slice:
+    found = machine.layers[VISIBLE].units.find(Counts, machine.layers[VISIBLE].n_units)
+    assert found is not None
+    return found[1]
+
+
+def word_peaks(machine: Machine, total: float, n_words: int) -> Tensor:
+    """The hidden fields of the likeliest bags that hold one word `total` times."""
+    hidden, words = machine.layers[HIDDEN], _bag(machine)
+    fields = torch.add(hidden.bias, machine.couplings[0].weights[words], alpha=total)
+    heights = hidden.units.log_normalizer(fields) + total * machine.layers[VISIBLE].bias[0, words]
+    return fields[heights.topk(min(n_words, len(heights))).indices]
 
 
 @dataclass(frozen=True)
@@ -56,12 +71,44 @@ class _Rung(NamedTuple):
         return Weights(self.log_weights + (total - self.total) * self.slopes)
 
 
-class Ladder:
-    """Rungs are built as they are needed. An answer does not depend on the questions before it."""
+def highest(machine: Machine, hidden: Tensor) -> Tensor:
+    """The `N_PEAKS` rows of `hidden` whose log weights rise fastest with the total."""
+    slopes = machine.field(VISIBLE, [None, hidden])[:, _bag(machine)].logsumexp(1)
+    return hidden[slopes.argsort(descending=True, stable=True)[torch.arange(N_PEAKS) % len(hidden)]]
 
-    def __init__(self, machine: Machine, base: Base, key: int, climb: Climb) -> None:
+
+class _Floor:
+    """The mean-field lower bound on log Z, at the best of some narrow modes."""
+
+    def __init__(self, machine: Machine, peaks: Tensor | None) -> None:
+        (visible, self._hidden), found = machine.layers, []
+        means = self._hidden.units.mean(word_peaks(machine, _LEVELS[0], 2 * N_PEAKS))
+        means = means if peaks is None else torch.cat([means, peaks])
+        for total in _LEVELS:
+            for _ in range(_ASCENTS):
+                logs = machine.field(VISIBLE, [None, means]).log_softmax(1)
+                drives = machine.couplings[0].up(logs.exp())
+                means = self._hidden.units.mean(self._hidden.bias + total * drives)
+            found.append((drives, (logs.exp() * (visible.bias - logs)).sum(1, dtype=torch.float64)))
+        self._drives, self._slopes = map(torch.cat, zip(*found, strict=True))
+
+    def __call__(self, total: int) -> float:
+        fields = self._hidden.bias + total * self._drives
+        return float((self._hidden.units.log_normalizer(fields) + total * self._slopes).max())
+
+
+class Ladder:
+    """Rungs are built as they are needed. An answer does not depend on the questions before it.
+
+    `peaks` are the hidden means of some training rows. They guard against modes that the chains miss.
+    """
+
+    def __init__(
+        self, machine: Machine, base: Base, key: int, climb: Climb, peaks: Tensor | None = None
+    ) -> None:
         self._machine, self._key, self._climb = machine, key, climb
         empty, hidden = self._sized(0), machine.layers[HIDDEN]
+        is_alone = isinstance(machine.layers[VISIBLE].units, Counts)
         n_states = hidden.units.count_states(hidden.size)
         self.is_exact = n_states <= _MOST_LISTED and enumeration.cost(empty) <= enumeration.MODERATE
         if self.is_exact:
@@ -69,14 +116,14 @@ class Ladder:
             self._hidden = hidden.units.states(numbers, hidden.size).to(hidden.bias)
             log_weights = self._log_weights(0)[None] + np.log(n_states)
         else:
-            is_free = isinstance(machine.layers[VISIBLE].units, Counts)
-            base = [layer.bias for layer in machine.layers] if is_free else base
-            n_steps, n_chains = 1 if is_free else 100 * climb.n_sweeps, _GROUPS * climb.n_chains
+            base = [layer.bias for layer in machine.layers] if is_alone else base
+            n_steps, n_chains = 1 if is_alone else 100 * climb.n_sweeps, _GROUPS * climb.n_chains
             weights, chains = annealing.anneal(empty, base, key, n_steps, n_chains)
             self._chains = open_chains(empty, n_chains, visible_first=True)
             self._hidden = self._chains.states[HIDDEN].copy_(chains.states[HIDDEN])
             log_weights = weights.log.reshape(_GROUPS, -1)
         self._rungs = [self._rung(0, log_weights)]
+        self._floor = None if self.is_exact or not is_alone else _Floor(machine, peaks)
 
     def _sized(self, total: int) -> Machine:
         return self._machine.with_totals(torch.tensor([[float(total)]]))
@@ -88,17 +135,13 @@ class Ladder:
             torch.cat([machine.log_weight([None, self._hidden[b]]) for b in blocks]).cpu().numpy()
         )
 
+    def _slopes(self, hidden: Tensor) -> Doubles:
+        machine, blocks = self._machine, row_blocks(len(hidden), self._machine.n_units)
+        fields = (machine.field(VISIBLE, [None, hidden[rows]])[:, _bag(machine)] for rows in blocks)
+        return torch.cat([field.logsumexp(1) for field in fields]).double().cpu().numpy()
+
     def _rung(self, total: int, log_weights: Doubles) -> _Rung:
-        machine, slopes = self._machine, []
-        found = machine.layers[VISIBLE].units.find(Counts, machine.layers[VISIBLE].n_units)
-        assert found is not None
-        for rows in row_blocks(len(self._hidden), machine.n_units):
-            slopes.append(
-                machine.field(VISIBLE, [None, self._hidden[rows]])[:, found[1]].logsumexp(1)
-            )
-        return _Rung(
-            total, log_weights, torch.cat(slopes).double().cpu().numpy().reshape(log_weights.shape)
-        )
+        return _Rung(total, log_weights, self._slopes(self._hidden).reshape(log_weights.shape))
 
     def _below(self, total: int) -> _Rung:
         while not self.is_exact:
@@ -117,7 +160,10 @@ class Ladder:
     def log_partitions(self, totals: Totals, shares: Doubles) -> tuple[Doubles, Estimate]:
         """log Z for each of `totals`, and the sum of those times `shares`."""
         distinct, places = np.unique(totals, return_inverse=True)
-        groups = Weights(np.array([self._below(n).at(n).log_mean for n in distinct.tolist()]))
+        logs = np.array([self._below(n).at(n).log_mean for n in distinct.tolist()])
+        if self._floor is not None:
+            logs = np.maximum(logs, [[self._floor(n)] for n in distinct.tolist()])
+        groups = Weights(logs)
         values = groups.log_mean[places]
         if self.is_exact:
             return values, Estimate(float(values @ shares), 0.0, np.inf, "exact")

@@ -125,33 +125,34 @@ def _draw_within(basis: Any, first: int, rows: Any, share: float, generator: Any
     """Normal units that may only move along the rows of `basis`, which are orthonormal or zero."""
     fields, states, means = rows
     n_directions, size = basis.shape
-    noise = scratch(1, LANES, float32)[0]
-    for j in range(0, size, LANES):
-        store_first(states, first + j, zeros(LANES, float32), size - j)
-        if share != 0:
-            _average(means, first + j, size - j, zeros(LANES, float32), share)
+    along, noisy = scratch(1, LANES, float32)[0], scratch(1, LANES, float32)[0]
     a, b, c, d = resume(generator)
     # The rows of a machine differ in their padding, which must not change the noise of later runs.
     _, next_a, next_b, next_c, next_d = uniform(b ^ 0x5BD1E995, c, d, a)
     suspend(generator, next_a, next_b, next_c, next_d)
-    for k in range(n_directions):
-        if k % LANES == 0:
-            u, a, b, c, d = uniform(a, b, c, d)
-            v, a, b, c, d = uniform(a, b, c, d)
-            store(noise, 0, _normal(u, v))
-        along = zeros(LANES, float32)
+    for top in range(0, n_directions, LANES):
+        count = min(LANES, n_directions - top)
+        u, a, b, c, d = uniform(a, b, c, d)
+        v, a, b, c, d = uniform(a, b, c, d)
+        store(noisy, 0, _normal(u, v))
+        for k in range(count):
+            products = zeros(LANES, float32)
+            for j in range(0, size, LANES):
+                direction = load_first(basis, (top + k, j), LANES, size - j)
+                products += direction * load_first(fields, first + j, LANES, size - j)
+            along[k] = total(products)
+            noisy[k] += along[k]
         for j in range(0, size, LANES):
-            direction = load_first(basis, (k, j), LANES, size - j)
-            along += direction * load_first(fields, first + j, LANES, size - j)
-        mean = total(along)
-        for j in range(0, size, LANES):
-            at, direction = first + j, load_first(basis, (k, j), LANES, size - j)
-            state = load(states, at, LANES) + direction * (mean + noise[k % LANES])
-            store_first(states, at, state, size - j)
+            state = mean = zeros(LANES, float32)
+            for k in range(count):
+                direction = load_first(basis, (top + k, j), LANES, size - j)
+                state, mean = state + direction * noisy[k], mean + direction * along[k]
+            if top > 0:
+                state += load(states, first + j, LANES)
+            store_first(states, first + j, state, size - j)
             if share != 0:
-                store_first(
-                    means, at, load(means, at, LANES) + direction * (mean * share), size - j
-                )
+                kept = load(means, first + j, LANES) * (1.0 if top > 0 else 1 - share)
+                store_first(means, first + j, kept + mean * share, size - j)
 
 
 @subroutine

@@ -11,18 +11,17 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference.chains import Chains, steady
-from boltzkit.inference.conditional import gappy_rows
 from boltzkit.inference.gibbs import open_chains, start_hidden
-from boltzkit.inference.keys import derive
+from boltzkit.learning import bags
+from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WORD_BIAS
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS
 
 # The machine that a batch meets, built from these parameters under autograd, and its visible data.
 # None means that the batch holds nothing to learn from.
 Unrolled = tuple[Machine, Tensor] | None
 Unroll = Callable[[dict[str, Tensor], Any, int], Unrolled]
-_FILLING_SWEEPS = 5
 
 
 class Rule(Protocol):
@@ -34,38 +33,6 @@ class Rule(Protocol):
 
     def tensors(self) -> dict[str, Tensor]:
         """What the rule carries from one update to the next, to be read or written in place."""
-
-
-def fill_gaps(machine: Machine, data: Tensor, key: int) -> Tensor:
-    """Draw the missing values given the rest, so that the gradient sums over them."""
-    filled = data.clone()
-    for rows, clamped, _ in gappy_rows(machine, data):
-        chains = open_chains(clamped.machine, len(rows), coarse=True)
-        chains.run(derive(key, "gaps", int(rows[0])), steady(_FILLING_SWEEPS))
-        filled[rows] = data[rows].where(
-            ~data[rows].isnan(), clamped.complete(chains.states[VISIBLE])
-        )
-    return filled
-
-
-def totals_for_chains(totals: Tensor, n_chains: int) -> Tensor:
-    """A batch's totals, dealt by rank, so that a persistent chain's bag changes little in size."""
-    # Threads take the chains in order, so small bags and large ones are interleaved.
-    ranks = (torch.arange(n_chains, device=totals.device) * 0.618034 % 1).argsort()
-    return totals[
-        totals.sum(1).argsort(stable=True)[(2 * ranks + 1) * len(totals) // (2 * n_chains)]
-    ]
-
-
-def centre_on_words(parameters: Parameters) -> None:
-    """Centre a bag on its total times the words' shares, where the model has a word bias."""
-    if WORD_BIAS in parameters.specs:
-        visible, hidden, words = (
-            parameters.view(parameters.moments[1], name)
-            for name in (VISIBLE_BIAS, HIDDEN_BIAS, WORD_BIAS)
-        )
-        visible /= visible.sum().clamp(min=1e-9)
-        words.copy_(hidden)
 
 
 @final
@@ -91,6 +58,7 @@ class Contrast:
         self._leaves = {k: parameters[k].detach().requires_grad_() for k in parameters.specs}
         states = enumerate(() if persistent is None else persistent.states)
         self._restarted: Chains | None = None
+        self._fill_gaps = GapFiller()
         self._carried = (carried or {}) | {f"chains{k}": state for k, state in states}
 
     def tensors(self) -> dict[str, Tensor]:
@@ -112,7 +80,10 @@ class Contrast:
             chains.states[VISIBLE].copy_(visible)
             start_hidden(chains, drive, key)
         elif (totals := machine.layers[VISIBLE].totals) is not None:
-            chains.load(machine.with_totals(totals_for_chains(totals, len(chains.states[HIDDEN]))))
+            rows = bags.deal(totals, len(chains.states[HIDDEN]))
+            chains.load(machine.with_totals(totals[rows]))
+            if totals.shape[1] == 1:
+                bags.scout(chains, machine, drive[rows], key)
         else:
             chains.load(machine)
         chains.run(key, steady(self.n_sweeps), HIDDEN)
@@ -127,7 +98,7 @@ class Contrast:
         graph, batch = unrolled
         machine = graph.map_parameters(Tensor.detach)
         with torch.no_grad():
-            batch = fill_gaps(machine, batch, key) if batch.sum().isnan() else batch
+            batch = self._fill_gaps(machine, batch, key) if batch.sum().isnan() else batch
         with torch.enable_grad():
             encoded, log_jacobian = graph.encode(batch), graph.log_jacobian()
         machine, visible = machine.sized_like(batch), encoded.detach()
@@ -171,4 +142,4 @@ class Contrast:
             parameters.view(parameters.moments[1], name).copy_(
                 state.reshape(-1, layer.n_units).mean(0)
             )
-        centre_on_words(parameters)
+        bags.centre_on_words(parameters)

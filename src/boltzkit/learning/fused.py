@@ -16,7 +16,8 @@ from boltzkit.kernels.gather import gather
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.product import multiply
 from boltzkit.kernels.statistics import GROUP, contrast_bits, count_groups
-from boltzkit.learning.contrast import centre_on_words, fill_gaps, totals_for_chains
+from boltzkit.learning import bags
+from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import HIDDEN, VISIBLE
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WORD_BIAS, Restricted
@@ -41,7 +42,7 @@ class FusedContrast:
         self._model, self._parameters = model, parameters
         self._has_bits = isinstance(model.hidden, Bernoulli)
         self._is_binary = is_binary and self._has_bits
-        self._has_gaps, self._restarts = has_gaps, n_chains is None
+        self._fill_gaps, self._restarts = GapFiller() if has_gaps else None, n_chains is None
         n_chains = n_chains or batch_size
         # A word bias enters as a hidden bias for each row, which saves a pass over the weights.
         self._machine = machine = replace(model, has_word_bias=False).machine(parameters.named())
@@ -83,23 +84,20 @@ class FusedContrast:
     def __call__(self, batch: Batch, key: int) -> None:
         chains, visible, machine = self._chains, self._visible, self._machine
         gather(*crew(16 * visible.size), *batch, visible)
-        if self._has_gaps:
-            visible[...] = fill_gaps(machine, torch.from_numpy(visible), key).numpy()
+        if self._fill_gaps:
+            visible[...] = self._fill_gaps(machine, torch.from_numpy(visible), key).numpy()
         if machine.whitening is not None:
             visible[...] = machine.encode(torch.from_numpy(visible)).numpy()
-        bias = self._deal_totals() if self._has_totals else self._bias
-        chains.refresh()
-        if self._is_binary:
-            chains.infer_data()
+        if self._has_totals or not self._has_bits:
+            self._infer_by_fields(key)
         else:
-            multiply(visible, self._weights, self._hidden, bias, self._has_bits)
-        if not self._has_bits:
-            field = torch.from_numpy(self._hidden)
+            chains.refresh()
+            if self._is_binary:
+                chains.infer_data()
+            else:
+                multiply(visible, self._weights, self._hidden, self._bias, True)
             if self._restarts:
-                start_hidden(chains, field, key)
-            field.copy_(self._model.hidden.mean(field))
-        elif self._restarts:
-            self._hidden_states[...] = self._hidden
+                self._hidden_states[...] = self._hidden
         if len(self._betas) != self.n_sweeps + 1:
             self._betas = steady(self.n_sweeps)
         chains.run(key, self._betas, HIDDEN)
@@ -108,19 +106,26 @@ class FusedContrast:
         else:
             self._contrast_values()
 
-    def _deal_totals(self) -> np.ndarray:
-        """Give the chains bags as large as the batch's, and return the batch's hidden biases."""
-        chains, parameters = self._chains, self._parameters
+    def _infer_by_fields(self, key: int) -> None:
+        """The data's hidden means, and the chains' start, where both need the fields first."""
+        chains, parameters, bias = self._chains, self._parameters, self._parameters[HIDDEN_BIAS]
         totals = self._machine.sized_like(torch.from_numpy(self._visible)).layers[VISIBLE].totals
-        assert totals is not None
-        dealt = totals if self._restarts else totals_for_chains(totals, len(self._hidden_states))
-        chains.load(chains.machine.with_totals(dealt))
-        if not self._model.has_word_bias:
-            return self._bias
-        self._totals = torch.cat([totals, dealt])
-        biases = torch.addcmul(parameters[HIDDEN_BIAS], self._totals, parameters[WORD_BIAS])
-        chains.machine.layers[HIDDEN].bias.copy_(biases[len(totals) :])
-        return biases[: len(totals)].numpy()
+        if totals is not None:
+            n_chains = len(self._hidden_states)
+            rows = torch.arange(n_chains) if self._restarts else bags.deal(totals, n_chains)
+            self._totals = torch.cat([totals, totals[rows]])
+            if self._model.has_word_bias:
+                bias = torch.addcmul(bias, totals, parameters[WORD_BIAS])
+                chains.machine.layers[HIDDEN].bias.copy_(bias[rows])
+            chains.load(chains.machine.with_totals(totals[rows]))
+        chains.refresh()
+        multiply(self._visible, self._weights, self._hidden, bias.numpy())
+        fields = torch.from_numpy(self._hidden)
+        if self._restarts:
+            start_hidden(chains, fields, key)
+        elif totals is not None:
+            bags.scout(chains, self._model.machine(parameters.named()), fields[rows], key)
+        fields.copy_(self._model.hidden.mean(fields))
 
     def _contrast_values(self) -> None:
         (visible, hidden, _, shares, slope, _), moments = self._rows, self._moments
@@ -129,7 +134,7 @@ class FusedContrast:
         multiply(self._both_shares, hidden, moments[HIDDEN_BIAS])
         if self._model.has_word_bias:
             multiply(shares * self._totals.numpy().T, hidden, moments[WORD_BIAS][:1])
-            centre_on_words(self._parameters)
+            bags.centre_on_words(self._parameters)
         if n_reals := self._model.n_reals:
             # The contrast of x (x - field), whose field term is in the other gradients already.
             reals, gradient = self._model.reals, moments[LOG_SCALE][:1, :n_reals]

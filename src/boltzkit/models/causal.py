@@ -8,7 +8,7 @@ from torch import Tensor
 from boltzkit.inference import conditional
 from boltzkit.machine import Machine
 from boltzkit.models.histories import MEAN, Biases, History, Stretch
-from boltzkit.models.parameters import Spec
+from boltzkit.models.parameters import Parameters, Spec
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, Named, Restricted
 from boltzkit.models.trend import Trend
 from boltzkit.units.whitening import Whitening
@@ -34,6 +34,15 @@ class Causal:
             specs |= history.specs(frame.n_visible, frame.n_hidden, self.n_inputs)
         specs |= self.trend.specs(self.n_inputs) if self.trend else {}
         return specs | {MEAN: Spec((1, frame.n_visible), rate=0)}
+
+    def constrain(self, parameters: Parameters) -> None:
+        """The trend is the only link between real values, so generated ones cannot run away."""
+        self.frame.constrain(parameters)
+        reals = self.frame.reals
+        if self.trend and "past_visible_visible" in parameters.specs:
+            parameters["past_visible_visible"][:, reals, reals] = 0
+        if self.trend and "past_visible_itself" in parameters.specs:
+            parameters["past_visible_itself"][:, reals] = 0
 
 
 class Filter:

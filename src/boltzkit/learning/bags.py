@@ -1,0 +1,67 @@
+"""The negative phase for counts, whose chains cannot be left to themselves.
+
+A large bag is a low temperature. Its chain stays in one mode, while the likelihood of every long
+document pays for the highest mode anywhere. The highest are of two kinds: a long training document,
+and a single word over and over. Chains are offered both, and move if the offer weighs more.
+"""
+
+import torch
+from torch import Tensor
+
+from boltzkit.inference.chains import Chains
+from boltzkit.inference.keys import derive
+from boltzkit.inference.totals import word_peaks
+from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.models.parameters import Parameters
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WORD_BIAS
+
+# The shares of the chains that are offered a word, and a row of the batch.
+WORDS, ROWS, FORCED, EVERY = 0.1, 0.5, False, 2
+
+
+def deal(totals: Tensor, n_chains: int) -> Tensor:
+    """A row of the batch for each chain, by rank, so that a chain's bag changes little in size."""
+    # Threads take the chains in order, so small bags and large ones are interleaved.
+    ranks = (torch.arange(n_chains, device=totals.device) * 0.618034 % 1).argsort()
+    return totals.sum(1).argsort(stable=True)[(2 * ranks + 1) * len(totals) // (2 * n_chains)]
+
+
+def _offer(chains: Chains, which: Tensor, offers: Tensor, generator: torch.Generator) -> None:
+    machine, hidden = chains.machine.take(which.repeat(2)), chains.states[HIDDEN]
+    new, old = machine.log_weight([None, torch.cat([offers, hidden[which]])]).chunk(2)
+    is_taken = new - old + torch.empty_like(new).exponential_(generator=generator) > 0
+    hidden[which] = torch.where(is_taken[:, None], offers, hidden[which])
+
+
+def scout(chains: Chains, whole: Machine, drives: Tensor, key: int) -> None:
+    """`whole` is the chains' machine in one row. `drives` has a hidden field of data for each."""
+    totals, units = chains.machine.layers[VISIBLE].totals, whole.layers[HIDDEN].units
+    assert totals is not None
+    generator = torch.Generator(drives.device).manual_seed(derive(key, "scout"))
+    order = torch.randperm(len(totals), generator=generator, device=drives.device)
+    if ROWS:
+        which = order[: max(1, int(ROWS * len(order)))]
+        if FORCED:
+            chains.states[HIDDEN][which] = units.sample(drives[which], generator)
+        else:
+            _offer(chains, which, units.sample(drives[which], generator), generator)
+    if key % EVERY == 0:
+        which = totals[:, 0].topk(max(1, int(WORDS * len(order)))).indices
+        fields = word_peaks(whole, float(totals[which].median()), len(which))
+        _offer(
+            chains,
+            which,
+            units.sample(fields[order[order < len(which)] % len(fields)], generator),
+            generator,
+        )
+
+
+def centre_on_words(parameters: Parameters) -> None:
+    """Centre a bag on its total times the words' shares, where the model has a word bias."""
+    if WORD_BIAS in parameters.specs:
+        visible, hidden, words = (
+            parameters.view(parameters.moments[1], name)
+            for name in (VISIBLE_BIAS, HIDDEN_BIAS, WORD_BIAS)
+        )
+        visible /= visible.sum().clamp(min=1e-9)
+        words.copy_(hidden)
