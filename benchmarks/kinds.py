@@ -77,8 +77,8 @@ def tables(folder: Path, seeds: range = range(5)) -> None:
             errors.append(np.sqrt(np.square(misses).mean(1)))
         ours, nearest, iterative = np.mean(errors, 0)
         print(
-            f"{load.__name__[5:]:14} ours {ours:.3f} ({seconds:.0f} s)   KNNImputer {nearest:.3f}   "
-            f"IterativeImputer {iterative:.3f}",
+            f"{load.__name__[5:]:14} ours {ours:.3f} ({seconds:.0f} s)   "
+            f"KNNImputer {nearest:.3f}   IterativeImputer {iterative:.3f}",
             flush=True,
         )
 
@@ -132,13 +132,12 @@ def protein(folder: Path) -> None:
     print(f"  held-out log-likelihood {model.score(test, sample_weight=shares):.2f}")
     for name, rows, own in [("samples", samples[:2000], None), ("held out", test, shares)]:
         nearest = distances(rows, train)
-        print(
-            f"  changes from {name} to the training set: mean {np.average(nearest, weights=own):.2f}, least {nearest.min()}"
-        )
+        mean = np.average(nearest, weights=own)
+        print(f"  {name} to training: {mean:.2f} changes, {nearest.min()} at least")
 
 
 def autoregression(train: list[Any], test: list[Any]) -> NDArray[Any]:
-    """The log-likelihood of each test frame that has a full past, under ridge and diagonal noise."""
+    """The log-likelihood of each test frame with a full past, under ridge and diagonal noise."""
 
     def lagged(sequences: list[Any]) -> tuple[Any, Any]:
         windows = np.concatenate([sliding_window_view(s, ORDER + 1, 0) for s in sequences])
@@ -158,9 +157,7 @@ def walking(folder: Path) -> None:
     )
     model = fitted(bk.CRBM(200, order=ORDER), train)
     ours = np.concatenate([scores[ORDER:] for scores in model.score_frames(test)])
-    print(
-        f"MIT walking, a frame: ours {ours.mean():.1f}, ridge {autoregression(train, test).mean():.1f}"
-    )
+    print(f"MIT walking: ours {ours.mean():.1f}, ridge {autoregression(train, test).mean():.1f}")
     walk = model.forecast(test[0][:10], 1000, n_samples=1)[0]
     ratios = walk.std(0) / np.concatenate(train).std(0)
     print(f"  spreads of 1,000 frames over the data's: {np.quantile(ratios, [0, 0.5, 1]).round(2)}")
@@ -168,7 +165,7 @@ def walking(folder: Path) -> None:
     for name, pieces in [("data", train), ("generated", np.split(walk, 10))]:
         power = np.mean([np.abs(np.fft.rfft(p - p.mean(0), axis=0)) ** 2 for p in pieces], (0, 2))
         print(
-            f"  {name}: {power.argmax()} strides in 100 frames hold {power.max() / power.sum():.0%} of the motion"
+            f"  {name}: {power.argmax()} strides in 100 frames, share {power.max() / power.sum():.2f}"
         )
 
 

@@ -1,36 +1,44 @@
 """The same work in rbms and learnergy, which the `peers` extra installs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from learnergy.models.bernoulli import RBM as LearnergyRBM
 from rbms.bernoulli_bernoulli.classes import BBRBM
+from rbms.potts_bernoulli.classes import PBRBM
 from rbms.training.pcd import fit_batch_pcd
 
 Work = Callable[[], object]
 
 
+@torch.no_grad()
+def _rbms_epoch(kind: Any, shape: tuple[int, ...], rows: torch.Tensor, n_sweeps: int) -> None:
+    model = kind(0.01 * torch.randn(shape), torch.zeros(shape[:-1]), torch.zeros(shape[-1]))
+    optimiser = torch.optim.SGD(model.parameters(), 0.01, maximize=True)
+    chains = model.init_chains(100)
+    model.init_grad()
+    for batch in rows.split(100):
+        optimiser.zero_grad(set_to_none=False)
+        chains, _ = fit_batch_pcd((batch, torch.ones(100)), chains, model, n_sweeps, 1.0)
+        optimiser.step()
+
+
+def potts_epoch(alignment: Any, n_hidden: int, n_sweeps: int) -> Work:
+    shape = alignment.shape[1], int(alignment.max()) + 1, n_hidden
+    return partial(_rbms_epoch, PBRBM, shape, torch.tensor(alignment).float(), n_sweeps)
+
+
 def _rbms(rows: torch.Tensor, weights: torch.Tensor, *biases: torch.Tensor) -> tuple[Work, Work]:
-    trained = BBRBM(weights, *biases)
-
-    @torch.no_grad()
-    def fit() -> None:
-        model = BBRBM(0.01 * torch.randn_like(weights), *map(torch.zeros_like, biases))
-        optimiser = torch.optim.SGD(model.parameters(), 0.01, maximize=True)
-        chains = model.init_chains(100)
-        model.init_grad()
-        for batch in rows.split(100):
-            optimiser.zero_grad(set_to_none=False)
-            chains, _ = fit_batch_pcd((batch, torch.ones(100)), chains, model, 1, 1.0)
-            optimiser.step()
-
+    trained, fit = BBRBM(weights, *biases), partial(_rbms_epoch, BBRBM, weights.shape, rows, 1)
     return fit, lambda: trained.sample_state(trained.init_chains(128, start_v=rows[:128]), 100)
 
 
 def _learnergy(
     rows: torch.Tensor, weights: torch.Tensor, *biases: torch.Tensor
 ) -> tuple[Work, Work]:
+    from learnergy.models.bernoulli import RBM as LearnergyRBM
+
     trained = LearnergyRBM(*weights.shape, steps=100)
     trained.W.data, trained.a.data, trained.b.data = weights, *biases
     data = torch.utils.data.TensorDataset(rows, torch.zeros(len(rows)))

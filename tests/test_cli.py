@@ -129,3 +129,27 @@ def test_a_table_sorted_by_time_keeps_its_sequences_and_their_names(run):
     )
     run("forecast m.safetensors log.csv --frames 2 -o future.csv")
     assert pd.read_csv("future.csv").round().to_numpy().tolist() == [[7, 0], [7, 0], [3, 1], [3, 1]]
+
+
+@pytest.mark.parametrize("model", ["rbm", "crbm"])
+def test_a_mixed_table_with_gaps_comes_back_in_its_own_labels(run, model):
+    from tests.test_kinds import people
+
+    table = people(120)[["job", "pay", "grade"]].astype({"grade": int})
+    table.insert(0, "id", [f"case {k}" for k in range(120)])
+    table.mask(np.eye(120, 4, 1, dtype=bool)).to_csv("table.csv", index=False)
+    run(
+        f"fit table.csv --model {model} --hidden 4 --epochs 3 --visible grade=categorical "
+        "-o m.safetensors"
+    )
+    visible = json.loads(run("info m.safetensors --json").out)["visible"]
+    assert visible == {"job": "categorical", "pay": "gaussian", "grade": "categorical"}
+    run("impute m.safetensors table.csv -o filled.csv")
+    filled = pd.read_csv("filled.csv")
+    pd.testing.assert_frame_equal(filled[3:], table[3:], check_dtype=False)
+    assert filled.notna().all(axis=None)
+    run("sample m.safetensors -n 3 -o samples.csv")
+    assert set(pd.read_csv("samples.csv")["job"]) <= set(table["job"])
+    assert "Use .csv" in run("sample m.safetensors -n 1 -o samples.npy", 2).err
+    for line in ("sample m.safetensors -n 3", "plot m.safetensors"):
+        run(f"{line} -o picture.png")

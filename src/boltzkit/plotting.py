@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN
+from boltzkit.estimators.interpretation import unit_names
 from boltzkit.storage.atomic import PathLike, replacing
 
 PICTURES = (".png", ".svg", ".pdf")
@@ -38,19 +40,45 @@ def mosaic(images: NDArray[Any], n_columns: int | None = None, gap: float = 0.5)
     return np.concatenate([np.concatenate(list(row), axis=1) for row in rows])[1:, 1:]
 
 
-def _draw_rows(model: Any, values: NDArray[Any], label: str, ax: Axes | None, cmap: str) -> Axes:
+def _draw_rows(
+    model: Any, values: NDArray[Any], label: str, ax: Axes | None, cmap: str, names: Any = None
+) -> Axes:
     """Rows of values in [0, 1], as tiles if the model's cases are images."""
     ax, coding = _axes(ax), model._coding
     style: dict[str, Any] = {"cmap": cmap, "vmin": 0, "vmax": 1, "interpolation": "nearest"}
-    if coding.columns is None and (shape := image_shape(coding.shape)):
+    if (shape := _case_shape(model)) and values.shape[1] == coding.width:
         ax.imshow(mosaic(values[:_MOST_TILES].reshape(-1, *shape)), **style)
         ax.set_axis_off()
         return ax
     ax.imshow(values, aspect="auto", **style)
     ax.set(xlabel="column", ylabel=label)
-    if coding.columns is not None and len(coding.columns) <= 50:
-        ax.set_xticks(range(len(coding.columns)), coding.columns, rotation=90, parse_math=False)
+    names = coding.columns if names is None else names
+    if coding.columns is not None and len(names) == values.shape[1] <= 50:
+        ax.set_xticks(range(len(names)), names, rotation=90, parse_math=False)
     return ax
+
+
+def _case_shape(model: Any) -> tuple[int, ...] | None:
+    coding = model._coding
+    return None if coding.columns or coding.book.totals else image_shape(coding.shape)
+
+
+def _levels(model: Any, values: Any) -> NDArray[Any]:
+    """The user's rows on a scale from 0 to 1, which for pixels is the same in every column."""
+    coding, book = model._coding, model._coding.book
+    if not book.labels:
+        numbers = np.asarray(values, float).reshape(len(values), coding.width)
+    else:
+        numbers = book.decode(coding.rows(values, type(model).__name__).take(slice(None)))
+    if book.is_all(BERNOULLI):
+        return numbers / book.scale
+    axis = None if _case_shape(model) else 0
+    if book.is_all(GAUSSIAN):
+        low, high = (np.array(book.means) + side * np.array(book.spreads) for side in (-2.5, 2.5))
+        low, high = np.stack([low, high]).min(axis), np.stack([low, high]).max(axis)
+    else:
+        low, high = np.nanmin(numbers, axis), np.nanmax(numbers, axis)
+    return np.asarray(((numbers - low) / np.where(high > low, high - low, 1)).clip(0, 1))
 
 
 def _around_half(weights: NDArray[Any]) -> NDArray[Any]:
@@ -59,37 +87,41 @@ def _around_half(weights: NDArray[Any]) -> NDArray[Any]:
 
 
 def filters(model: Any, n: int = 200, ax: Axes | None = None) -> Axes:
-    """The weights of the `n` hidden units that have the largest, each on its own scale.
+    """The `patterns_` of the `n` hidden units that have the largest, each on its own scale.
 
     For a sequence model this is the thesis's figure 7.2.
     """
-    weights = np.asarray(model.components_)
+    weights = np.asarray(model.patterns_)
     strongest = np.argsort(-np.linalg.norm(weights, axis=1), kind="stable")[:n]
-    return _draw_rows(model, _around_half(weights[strongest]), "hidden unit", ax, "RdBu_r")
+    names = unit_names(model._coding, None)
+    return _draw_rows(model, _around_half(weights[strongest]), "hidden unit", ax, "RdBu_r", names)
 
 
 def lag_links(model: Any, ax: Axes | None = None) -> Axes:
     """For each visible unit, its weights to the next frame (the thesis's figure 7.3)."""
     weights = getattr(model, "parameters_", {})
-    if "past_visible_visible" in weights:
+    if "trend" in weights:
+        n_reals = weights["trend"].shape[2]
+        links = weights["trend"][-1, (model.order - 1) * n_reals :][:n_reals]
+    elif "past_visible_visible" in weights:
         links = weights["past_visible_visible"][-1]
     elif "lateral" in weights:
         links = weights["lateral"][0]
     else:
         raise ValueError("This model has no links between the visible units of successive frames.")
-    return _draw_rows(model, _around_half(links), "column of the last frame", ax, "RdBu_r")
+    names = None if len(model._coding.book.kinds) == 1 else ()
+    return _draw_rows(model, _around_half(links), "column of the last frame", ax, "RdBu_r", names)
 
 
 def sequence(model: Any, frames: Any, ax: Axes | None = None) -> Axes:
     """One sequence: its frames in turn if they are images, or else a row for each frame."""
-    rows = np.asarray(frames, float).reshape(len(frames), -1)
-    return _draw_rows(model, rows / model._coding.book.scale, "frame", ax, "gray")
+    return _draw_rows(model, _levels(model, frames), "frame", ax, "gray")
 
 
 def save_gif(model: Any, videos: Any, path: PathLike, n_columns: int | None = None) -> None:
     """Write the first 64 `videos`, side by side. One that ends early goes dark."""
     shape = video_shape(model)
-    scaled = [np.reshape(video, (-1, *shape)) / model._coding.book.scale for video in videos[:64]]
+    scaled = [_levels(model, video).reshape(-1, *shape) for video in videos[:64]]
     zoom, pictures = max(1, 120 // shape[0]), []
     for time in range(max(map(len, scaled))):
         tiles = np.stack(
@@ -113,8 +145,7 @@ def video_shape(model: Any) -> tuple[int, ...]:
 
 def samples(model: Any, values: Any, ax: Axes | None = None) -> Axes:
     """Rows from `model.sample`, or rows of its data. At most 1,024 images are drawn."""
-    rows = np.asarray(values, float).reshape(len(values), -1)
-    return _draw_rows(model, rows / model._coding.book.scale, "sample", ax, "gray")
+    return _draw_rows(model, _levels(model, values), "sample", ax, "gray")
 
 
 def learning_curve(model: Any, ax: Axes | None = None) -> Axes:

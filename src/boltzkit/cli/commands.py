@@ -31,6 +31,8 @@ Count = int | None
 
 def _load(path: Path, jobs: int | None = None) -> Any:
     model = boltzkit.load(path).set_params(n_jobs=jobs)
+    if isinstance(model, boltzkit.RatingRBM):
+        raise ValueError(f"{path} holds a RatingRBM, which works from Python: see boltzkit.load.")
     if model._coding.frame_kind:  # The model may come from a machine that has polars.
         model._coding = replace(model._coding, frame_kind="pandas")
     return model
@@ -40,6 +42,13 @@ def _fraction(text: str) -> Fraction:
     if not re.fullmatch(r"\d{1,4}(/[1-9]\d{0,3}|\.\d{1,4})?", text):
         raise ValueError(f"--stride must be a number such as 2 or 3/2, not {text!r}.")
     return Fraction(text)
+
+
+def _types(text: str) -> str | dict[str | int, str]:
+    if "=" not in text:
+        return text
+    pairs = (item.rpartition("=") for item in text.split(","))
+    return {int(name) if name.isdigit() else name: kind for name, _, kind in pairs}
 
 
 def _print_json(facts: dict[str, Any]) -> None:
@@ -65,6 +74,11 @@ def fit(
     output: Annotated[Path, Option("--output", "-o", help="The model file, a .safetensors.")],
     model: Literal["rbm", "trbm", "crbm", "rtrbm", "rnnrbm", "wrbm"] = "rbm",
     hidden: Annotated[Count, Option(help="Hidden units. [default: 256; sequences 200]")] = None,
+    visible: Annotated[
+        str | None, Option(help="A unit type for all columns, or some as NAME=TYPE,NAME=TYPE.")
+    ] = None,
+    hidden_units: Literal["bernoulli", "spin", "gaussian", "relu"] | None = None,
+    covariance: Literal["full", "diagonal"] | None = None,
     order: Annotated[Count, Option(help="Past frames that the links reach.")] = None,
     connections: Annotated[str | None, Option(help="A TRBM's links, such as vv,vh,hh.")] = None,
     cell: Annotated[Literal["gru", "lstm"] | None, Option(help="An RNNRBM's cell.")] = None,
@@ -98,6 +112,7 @@ def fit(
         "learning_rate": learning_rate, "batch_size": batch_size, "n_gibbs_steps": gibbs_steps,
         "weight_decay": weight_decay, "random_state": seed, "device": device, "n_jobs": jobs,
         "order": order, "connections": connections and tuple(connections.split(",")), "cell": cell,
+        "visible": visible and _types(visible), "hidden": hidden_units, "covariance": covariance,
         "stride": stride and _fraction(stride),
         "augment": boltzkit.augment.Transpose() if transpose else None,
     }  # fmt: skip
@@ -186,13 +201,29 @@ def transform(model: Model, data: Data, output: Output, jobs: Jobs = None) -> No
     estimator = _load(model, jobs)
     given = files.read_data(data, estimator)
     prefix = type(estimator).__name__.lower()
-    names = [f"{prefix}{unit}" for unit in range(len(estimator.components_))]
+    names = [f"{prefix}{unit}" for unit in range(len(estimator.intercept_hidden_))]
     if files.is_sequential(estimator):
         files.write_sequences(
             output, estimator, estimator.transform(files.as_list(given)), given, names
         )
     else:
         files.write_rows(output, estimator.transform(given.values), names, given.passed)
+
+
+@app.command()
+def impute(model: Model, data: Data, output: Output, jobs: Jobs = None) -> None:
+    """Write DATA with its gaps filled."""
+    from boltzkit import io
+    from boltzkit.cli import files
+
+    files.check_output(output, io.WRITABLE, model, data)
+    estimator = _load(model, jobs)
+    given = files.read_data(data, estimator)
+    if files.is_sequential(estimator):
+        files.write_sequences(output, estimator, estimator.impute(files.as_list(given)), given)
+    else:
+        filled = estimator.impute(given.values)
+        files.write_rows(output, filled, files.names_of(filled), given.passed)
 
 
 @app.command()
@@ -250,7 +281,7 @@ def info(model: Model, as_json: Json = False) -> None:
     """Describe a model file."""
     from boltzkit.estimators.saving import summary
 
-    facts = summary(_load(model))
+    facts = summary(boltzkit.load(model))
     if as_json:
         _print_json(facts)
         return

@@ -67,7 +67,8 @@ def read_data(source: PathLike, model: Any) -> Data:
     elif data.shape[1] == getattr(model, "n_features_in_", None):
         passed = []
     else:
-        passed = identifier_columns(data)
+        named = model.visible if isinstance(model.visible, dict) else ()
+        passed = [name for name in identifier_columns(data) if name not in named]
     if is_sequential(model) and _SEQUENCE in data.columns:
         numbers = pd.factorize(data[_SEQUENCE])[0]
         if (numbers < 0).any():
@@ -88,12 +89,19 @@ def read_data(source: PathLike, model: Any) -> Data:
     return Data(data.drop(columns=passed), lengths, data[passed])
 
 
+def names_of(result: Any) -> list[str] | None:
+    is_named = hasattr(result, "columns") and isinstance(result.columns[0], str)
+    return list(result.columns) if is_named else None
+
+
 def write_rows(output: Path, values: Any, names: Any, passed: Any) -> None:
     """Write a result for each row. In a table, the columns that were `passed` come first."""
     if output.suffix.lower() in io.TABLES and (names is not None or passed is not None):
         import pandas as pd
 
-        table = pd.DataFrame(np.asarray(values).reshape(len(values), -1), columns=names)
+        table = values
+        if names_of(values) is None:
+            table = pd.DataFrame(np.asarray(values).reshape(len(values), -1), columns=names)
         values = pd.concat([passed, table.add_prefix("x") if names is None else table], axis=1)
     io.write(output, values)
 
@@ -118,7 +126,7 @@ def write_sequences(
     from boltzkit import plotting
 
     suffix, lengths = output.suffix.lower(), [len(result) for result in results]
-    names = list(results[0].columns) if hasattr(results[0], "columns") else names
+    names = names_of(results[0]) or names
     results = [np.asarray(result) for result in results]
     if suffix == ".gif":
         plotting.save_gif(model, results, output)
@@ -137,7 +145,9 @@ def write_sequences(
         passed = None if source is None else source.passed
         if passed is None or len(passed) != sum(lengths) or list(passed) == [_SEQUENCE]:
             has_ids = passed is not None and _SEQUENCE in passed
-            ids = np.asarray(passed[_SEQUENCE].unique()) if has_ids else np.arange(len(lengths))
+            ids = np.arange(len(lengths))
+            if passed is not None and has_ids:
+                ids = np.asarray(passed[_SEQUENCE].unique())
             passed = (
                 pd.DataFrame({_SEQUENCE: ids.repeat(lengths)}) if has_ids or len(ids) > 1 else None
             )

@@ -19,7 +19,7 @@ _MOST_SYMBOLS, _MOST_SEQUENCES = 127, 2_000_000
 
 
 def _distinct_rows(alignment: Any, identity: float) -> tuple[Any, Indices, Indices, int]:
-    """The distinct rows, which one each row is, their copies, and the most changes of a relative."""
+    """The distinct rows, which one each row is, their copies, and a relative's most changes."""
     import pandas as pd
 
     arguments.check_real("identity", identity, "(0, 1]")

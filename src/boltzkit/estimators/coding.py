@@ -104,7 +104,8 @@ class Coding:
         book = Codebook(**{name: _tuples(value) for name, value in saved["book"].items()})
         if book.width != math.prod(saved["shape"]) or len(book.kinds) not in (1, book.width):
             raise ValueError(f"its columns do not fit the shape {saved['shape']}")
-        return cls(**{name: _tuples(value) for name, value in saved.items()} | {"book": book})
+        fields: dict[str, Any] = {name: _tuples(value) for name, value in saved.items()}
+        return cls(**fields | {"book": book})
 
     @property
     def visible(self) -> str | dict[Any, str]:

@@ -185,7 +185,9 @@ def detect(table: Any, visible: Any, is_array: bool, is_chunk: bool) -> Codebook
             if not {name, names.index(name)} & meant:
                 raise _identifier(name)
         kinds[(kinds == AUTO) & np.array([is_text(c) for _, c in frame.items()])] = CATEGORICAL
-        blanks = {place: np.zeros(len(frame)) for place in np.flatnonzero(kinds == CATEGORICAL)}
+        blanks = {
+            int(place): np.zeros(len(frame)) for place in np.flatnonzero(kinds == CATEGORICAL)
+        }
         matrix = as_array(frame, "X", np.float64, blanks)
     book = Codebook(width)
     if {AUTO, GAUSSIAN} & set(kinds):

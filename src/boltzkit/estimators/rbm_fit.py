@@ -126,9 +126,7 @@ def fit_settings(model: "RBM", task: RBMTask, split: Split, rows: Rows) -> Setti
 
 
 def online_settings(model: "RBM", layers: Restricted, n_rows_seen: int) -> Settings:
-    decay = _weight_decay(
-        layers.n_visible, layers.n_hidden, float(np.clip(n_rows_seen, 1000, 10_000))
-    )
+    decay = _weight_decay(layers, float(np.clip(n_rows_seen, 1000, 10_000)))
     rate = given(model.learning_rate, _rate(layers) / 2)
     return Settings(
         math.inf, math.inf, batch_size_for(model), rate, 0, given(model.weight_decay, decay),

@@ -30,7 +30,7 @@ from boltzkit.storage.sequences import Sequences
 
 def _refuse_lengths_as_y(X: Any, y: Any) -> None:
     """hmmlearn takes `lengths` second, where scikit-learn puts a `y` that is ignored."""
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     if y is None or len(shape) < 2 or len(y) == shape[0]:
         return
     if all(isinstance(item, int | np.integer) for item in y) and sum(y) == shape[0]:
@@ -196,12 +196,9 @@ class SequenceEstimator(LayeredEstimator):
             form = read_form(X, lengths)
             if form.lengths.sum() == 0 and self.__sklearn_is_fitted__():
                 return self
-            known = None if inputs is None else read_inputs(inputs, form.lengths)
-            if known is not None and known[1] is not None:
-                known = (make_frame(None, *known),)
-            chunk, first = self._take_chunk(
-                Chunk(form.joined, None, form.lengths, known and known[0])
-            )
+            values, names = (None, None) if inputs is None else read_inputs(inputs, form.lengths)
+            known = values if names is None else make_frame(None, values, names)
+            chunk, first = self._take_chunk(Chunk(form.joined, None, form.lengths, known))
             if first is None:
                 coding, data = self._coding, self._read(X, lengths, inputs)[1]
             else:

@@ -82,16 +82,14 @@ def _whitening(model: Restricted, covariances: list[Tensor]) -> dict[str, Tensor
     """The symmetric root, which keeps each unit as close to its own column as any can."""
     if not model.is_correlated:
         spreads = torch.stack([c if c.ndim == 1 else c.diagonal() for c in covariances]).sqrt()
-        maps = 1 / spreads, spreads
+        maps = [1 / spreads, spreads]
     else:
         variances, directions = torch.linalg.eigh(torch.stack(covariances))
-        usual, strongest = (
-            variances[-1].mean(),
-            variances[-1, model.n_reals - min(model.n_reals, model.n_hidden // 2) :],
-        )
+        n_left = min(model.n_reals, model.n_hidden // 2)
+        usual, strongest = variances[-1].mean(), variances[-1, model.n_reals - n_left :]
         strongest.copy_(torch.maximum(strongest * _KEPT_SHARE, strongest.minimum(usual)))
         spreads = variances.sqrt()
-        maps = tuple(directions * spreads[:, None] ** p @ directions.mT for p in (-1, 1))  # type: ignore[assignment]
+        maps = [directions * spreads[:, None] ** power @ directions.mT for power in (-1, 1)]
     return dict(zip(WHITENING, (*maps, -spreads.log().sum(1)[None]), strict=True))
 
 

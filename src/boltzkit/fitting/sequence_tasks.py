@@ -121,7 +121,7 @@ class CausalTask(Task):
             results.append(frames.log_likelihoods(*chosen, key, _QUICK))
         values, errors = np.concatenate(results, axis=1)
         return {
-            "log_likelihood": float(values.sum()) / max(1, np.count_nonzero(values)),
+            "log_likelihood": float(values.sum()) / max(1, int(np.count_nonzero(values))),
             "stderr": float(np.linalg.norm(errors)) / len(errors),
         }
 

@@ -100,7 +100,7 @@ class _Floor:
 class Ladder:
     """Rungs are built as they are needed. An answer does not depend on the questions before it.
 
-    `peaks` are the hidden means of some training rows. They guard against modes that the chains miss.
+    `peaks` are the hidden means of some training rows. They guard against missed modes.
     """
 
     def __init__(
@@ -179,8 +179,8 @@ class Ladder:
             # Each group counts the same: their own weights are too noisy to share out samples by.
             log = self._below(total).at(total).log
             chances = np.exp(log - logsumexp(log, axis=1, keepdims=True)).ravel() / len(log)
-            rows = np.flatnonzero(totals == total)
-            hidden[rows] = self._hidden[generator.choice(len(chances), len(rows), p=chances)]
+            alike = np.flatnonzero(totals == total)
+            hidden[alike] = self._hidden[generator.choice(len(chances), len(alike), p=chances)]
         parts = []
         for rows in row_blocks(len(totals), self._machine.n_units):
             machine = self._machine.with_totals(torch.from_numpy(totals[rows, None]).to(hidden))

@@ -101,6 +101,8 @@ def write(path: PathLike, data: Any) -> None:
         raise ValueError(
             f"Cannot write {path}: the extension must be one of {', '.join(WRITABLE)}."
         )
+    if suffix not in TABLES and np.asarray(data).dtype == object:
+        raise ValueError(f"Cannot write text and numbers together to {path}. Use .csv or .tsv.")
     with replacing(path) as file:
         if suffix == ".npy":
             np.save(file, np.asarray(data), allow_pickle=False)

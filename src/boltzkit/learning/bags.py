@@ -15,8 +15,8 @@ from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WORD_BIAS
 
-# The shares of the chains that are offered a word, and a row of the batch.
-WORDS, ROWS, FORCED, EVERY = 0.1, 0.5, False, 2
+# The shares of the chains that are offered a row of the batch, and every few updates a word.
+_OFFERED_ROWS, _OFFERED_WORDS, _WORD_PERIOD = 0.5, 0.1, 2
 
 
 def deal(totals: Tensor, n_chains: int) -> Tensor:
@@ -39,21 +39,13 @@ def scout(chains: Chains, whole: Machine, drives: Tensor, key: int) -> None:
     assert totals is not None
     generator = torch.Generator(drives.device).manual_seed(derive(key, "scout"))
     order = torch.randperm(len(totals), generator=generator, device=drives.device)
-    if ROWS:
-        which = order[: max(1, int(ROWS * len(order)))]
-        if FORCED:
-            chains.states[HIDDEN][which] = units.sample(drives[which], generator)
-        else:
-            _offer(chains, which, units.sample(drives[which], generator), generator)
-    if key % EVERY == 0:
-        which = totals[:, 0].topk(max(1, int(WORDS * len(order)))).indices
+    which = order[: max(1, int(_OFFERED_ROWS * len(order)))]
+    _offer(chains, which, units.sample(drives[which], generator), generator)
+    if key % _WORD_PERIOD == 0:
+        which = totals[:, 0].topk(max(1, int(_OFFERED_WORDS * len(order)))).indices
         fields = word_peaks(whole, float(totals[which].median()), len(which))
-        _offer(
-            chains,
-            which,
-            units.sample(fields[order[order < len(which)] % len(fields)], generator),
-            generator,
-        )
+        shuffled = fields[order[order < len(which)] % len(fields)]
+        _offer(chains, which, units.sample(shuffled, generator), generator)
 
 
 def centre_on_words(parameters: Parameters) -> None:

@@ -22,8 +22,6 @@ class Counts(Units):
     width: int
     totals: Tensor
 
-    span = 2.0
-
     def _bags(self, field: Tensor) -> tuple[Tensor, Tensor]:
         """Fields and totals, as (row, its share of the fields, frame, word)."""
         bags = by_row(field, len(self.totals)).unflatten(2, (-1, self.width))
