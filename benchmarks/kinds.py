@@ -44,7 +44,7 @@ def documents(folder: Path, split: str) -> sparse.csr_array:
 
 
 def topics(folder: Path) -> None:
-    model, test = fitted(bk.RBM(500), documents(folder, "train")), documents(folder, "test")
+    model, test = fitted(bk.RBM(256), documents(folder, "train")), documents(folder, "test")
     error = model.log_likelihood(test).stderr * test.shape[0] / test.sum()
     print(f"20 Newsgroups perplexity {model.perplexity(test):.0f} +/- {error:.1%}")
     vocabulary = np.load(folder / "newsgroups20.npz")["vocab"]
@@ -164,9 +164,7 @@ def walking(folder: Path) -> None:
     print(f"  within 30%: {np.mean(np.abs(ratios - 1) <= 0.3):.0%} of the channels")
     for name, pieces in [("data", train), ("generated", np.split(walk, 10))]:
         power = np.mean([np.abs(np.fft.rfft(p - p.mean(0), axis=0)) ** 2 for p in pieces], (0, 2))
-        print(
-            f"  {name}: {power.argmax()} strides in 100 frames, share {power.max() / power.sum():.2f}"
-        )
+        print(f"  {name}: {power.argmax()} strides a piece, share {power.max() / power.sum():.2f}")
 
 
 def pump(folder: Path) -> None:

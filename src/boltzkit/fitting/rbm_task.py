@@ -118,7 +118,8 @@ class RBMTask(Task):
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
         n_chains = self._n_chains or batch_size
-        return 2e-5 + self._sweep_cost * (100 + 2 * batch_size + n_chains * (n_sweeps + 2))
+        n_sweeps += 6 if self.model.has_word_bias else 2  # The offers to chains of counts.
+        return 2e-5 + self._sweep_cost * (100 + 2 * batch_size + n_chains * n_sweeps)
 
     def filling_cost(self, batch_size: int) -> float:
         """What gaps add to an update."""
