@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from boltzkit.estimators.alignments import similarity_groups, similarity_weights
+    from boltzkit.estimators.deep import DBM, DBN
     from boltzkit.estimators.ratings import RatingRBM
     from boltzkit.estimators.rbm import RBM
     from boltzkit.estimators.saving import load
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "CRBM",
+    "DBM",
+    "DBN",
     "RBM",
     "RNNRBM",
     "RTRBM",
@@ -28,6 +31,8 @@ __all__ = [
 # Imported on first use, so that `import boltzkit` and `boltzkit --help` do not wait for PyTorch.
 MODELS = {
     "RBM": "boltzkit.estimators.rbm",
+    "DBM": "boltzkit.estimators.deep",
+    "DBN": "boltzkit.estimators.deep",
     "TRBM": "boltzkit.estimators.temporal",
     "CRBM": "boltzkit.estimators.temporal",
     "RTRBM": "boltzkit.estimators.temporal",

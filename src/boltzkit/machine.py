@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from boltzkit.couplings import Coupling
+from boltzkit.couplings import Coupling, Dense
 from boltzkit.kernels.draws import NEVER
-from boltzkit.units import Counts, Gaussian, Units
+from boltzkit.units import Counts, Gaussian, Mixed, Units
 from boltzkit.units.whitening import Whitening
 
 VISIBLE, HIDDEN = 0, 1
@@ -237,6 +237,23 @@ class Machine:
         layers = tuple(replace(layer, bias=change(layer.bias)) for layer in self.layers)
         couplings = tuple(replace(c, weights=change(c.weights)) for c in self.couplings)
         return replace(self, layers=layers, couplings=couplings)
+
+    def folded(self) -> "Machine":
+        """A chain of dense couplings as two layers: the even ones side by side, and the odd."""
+        if len(self.layers) == 2:
+            return self
+        even, odd = self.layers[::2], self.layers[1::2]
+        blocks = [[low.bias.new_zeros(low.size, high.size) for high in odd] for low in even]
+        for c in self.couplings:
+            is_turned = c.lower % 2
+            row, column = (c.upper, c.lower) if is_turned else (c.lower, c.upper)
+            blocks[row // 2][column // 2] = c.weights.T if is_turned else c.weights
+        parts = [part for layer in even for part in layer.units.parts(layer.size)]
+        units = Mixed(tuple(u for u, _ in parts), tuple(at.stop - at.start for _, at in parts))
+        biases = (torch.cat([layer.bias for layer in side], 1) for side in (even, odd))
+        layers = tuple(map(Layer, (units, odd[0].units), biases))
+        weights = torch.cat([torch.cat(row, 1) for row in blocks])
+        return Machine(layers, (Dense(weights, VISIBLE, HIDDEN),))
 
     def tempered(self, beta: float) -> Self:
         """At another inverse temperature. Unbounded units are rescaled to keep their variance."""

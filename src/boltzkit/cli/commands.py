@@ -44,6 +44,13 @@ def _fraction(text: str) -> Fraction:
     return Fraction(text)
 
 
+def _sizes(text: str) -> int | tuple[int, ...]:
+    if not re.fullmatch(r"\d{1,15}(,\d{1,15})*", text):
+        raise ValueError(f"--hidden must be a number, or numbers such as 500,1000, not {text!r}.")
+    sizes = tuple(map(int, text.split(",")))
+    return sizes if len(sizes) > 1 else sizes[0]
+
+
 def _types(text: str) -> str | dict[str | int, str]:
     if "=" not in text:
         return text
@@ -72,8 +79,10 @@ def demo(
 def fit(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The model file, a .safetensors.")],
-    model: Literal["rbm", "trbm", "crbm", "rtrbm", "rnnrbm", "wrbm"] = "rbm",
-    hidden: Annotated[Count, Option(help="Hidden units. [default: 256; sequences 200]")] = None,
+    model: Literal["rbm", "dbn", "dbm", "trbm", "crbm", "rtrbm", "rnnrbm", "wrbm"] = "rbm",
+    hidden: Annotated[
+        str | None, Option(help="Hidden units, or a deep model's as 500,1000.")
+    ] = None,
     visible: Annotated[
         str | None, Option(help="A unit type for all columns, or some as NAME=TYPE,NAME=TYPE.")
     ] = None,
@@ -108,7 +117,8 @@ def fit(
     if resume and not checkpoint.exists():
         say(f"There is no checkpoint at {checkpoint}, so the fit starts from the beginning.")
     options = {
-        "n_components": hidden, "max_time": max_time, "n_iter": epochs, "solver": solver,
+        "n_components": hidden and _sizes(hidden), "max_time": max_time, "n_iter": epochs,
+        "solver": solver,
         "learning_rate": learning_rate, "batch_size": batch_size, "n_gibbs_steps": gibbs_steps,
         "weight_decay": weight_decay, "random_state": seed, "device": device, "n_jobs": jobs,
         "order": order, "connections": connections and tuple(connections.split(",")), "cell": cell,
@@ -201,7 +211,7 @@ def transform(model: Model, data: Data, output: Output, jobs: Jobs = None) -> No
     estimator = _load(model, jobs)
     given = files.read_data(data, estimator)
     prefix = type(estimator).__name__.lower()
-    names = [f"{prefix}{unit}" for unit in range(len(estimator.intercept_hidden_))]
+    names = [f"{prefix}{unit}" for unit in range(estimator._n_features_out)]
     if files.is_sequential(estimator):
         files.write_sequences(
             output, estimator, estimator.transform(files.as_list(given)), given, names

@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
 from boltzkit.estimators import arguments, saving
-from boltzkit.fitting.progress import progress_bar
+from boltzkit.fitting.progress import Show, progress_bar
 from boltzkit.fitting.run import Fit
 from boltzkit.fitting.task import Settings, Split, Task
 from boltzkit.inference.keys import derive
@@ -31,10 +31,20 @@ def given(value: Any, default: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class Part:
+    """One run of the training loop, with all its stages."""
+
+    task: Task
+    split: Split
+    settings: Settings
+
+
+@dataclass(frozen=True)
 class Job:
     """A fit, ready to run. `arrays` gives the model so far.
 
-    `coding` is a dataclass of plain values that says how the user's data was read.
+    `coding` is a dataclass of plain values that says how the user's data was read. The `preludes`
+    run first, and the task starts from what they learned.
     """
 
     coding: Any
@@ -42,6 +52,7 @@ class Job:
     split: Split
     settings: Settings
     arrays: Callable[[], Arrays]
+    preludes: tuple[Part, ...] = ()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -80,7 +91,7 @@ class Estimator(BaseEstimator, ABC):
         "auto" shows a progress bar on a terminal.
     """
 
-    n_components: int = field(default=256, kw_only=False)
+    n_components: Any = field(default=256, kw_only=False)
     n_iter: Any = "auto"
     max_time: float | None = None
     learning_rate: Any = "auto"
@@ -114,8 +125,11 @@ class Estimator(BaseEstimator, ABC):
     def _facts(self) -> dict[str, Any]:
         """What `boltzkit info` says of the model's size and data."""
 
-    def _check_arguments(self) -> None:
+    def _check_size(self) -> None:
         arguments.check_count("n_components", self.n_components)
+
+    def _check_arguments(self) -> None:
+        self._check_size()
         for name in ("n_iter", "batch_size", "n_chains", "n_gibbs_steps"):
             arguments.check_count(name, getattr(self, name), 1, "auto")
         arguments.check_real("max_time", self.max_time, "(0, inf)", None)
@@ -184,21 +198,46 @@ class Estimator(BaseEstimator, ABC):
         key = saved.key if saved else arguments.key_from(self.random_state)
         with self._threads(repeatable=self.max_time is None), progress_bar(self.verbose) as show:
             job = prepare(key)
-
-            def publish(fit: Fit) -> None:
-                self._adopt(job.coding, key, job.arrays())
-                self.history_, self.n_updates_ = list(fit.record.history), fit.record.n_updates
-                self.weight_decay_ = fit.weight_decay
-                if self.checkpoint is not None:
-                    saving.write_checkpoint(self, self.checkpoint, job.fingerprint, *fit.snapshot())
-
-            fit = Fit(job.task, job.split, job.settings, key, started, publish, show)
             if saved:
                 saved.check_data(job.fingerprint)
-                fit.restore(saved.record, saved.arrays)
             with torch.no_grad():
-                fit.run()
+                self._run(job, key, started, saved, show)
         return self
+
+    def _run(
+        self, job: Job, key: int, started: float, saved: saving.Checkpoint | None, show: Show | None
+    ) -> None:
+        parts = [*job.preludes, Part(job.task, job.split, job.settings)]
+        done: list[int] = saved.record.pop("parts_done", []) if saved else []
+
+        def publish(fit: Fit) -> None:
+            is_last = fit.task is job.task
+            if not is_last:
+                if self.checkpoint is None and fit.record.position.progress == 1:
+                    return
+                job.task.initialise(job.split.train, key)
+            self._adopt(job.coding, key, job.arrays())
+            self.history_ = list(fit.record.history) if is_last else []
+            self.n_updates_, self.weight_decay_ = sum(done) + fit.record.n_updates, fit.weight_decay
+            if self.checkpoint is not None:
+                record, arrays = fit.snapshot()
+                for number, part in enumerate(parts[: len(done)]):
+                    arrays[f"part{number}"] = part.task.parameters.values.cpu().numpy()
+                record["parts_done"] = done
+                saving.write_checkpoint(self, self.checkpoint, job.fingerprint, record, arrays)
+
+        for number, part in enumerate(parts):
+            own_key = derive(key, "part", number) if part.task is not job.task else key
+            if saved and number < len(done):
+                part.task.fix(part.split.train, own_key)
+                part.task.parameters.values.copy_(torch.from_numpy(saved.arrays[f"part{number}"]))
+                continue
+            fit = Fit(part.task, part.split, part.settings, own_key, started, publish, show)
+            if saved:
+                fit.restore(saved.record, saved.arrays)
+            fit.run()
+            saved, started = None, clock()
+            done.append(fit.record.n_updates)
 
     def _description(self) -> dict[str, Any]:
         return {

@@ -105,7 +105,8 @@ class Coding:
         if book.width != math.prod(saved["shape"]) or len(book.kinds) not in (1, book.width):
             raise ValueError(f"its columns do not fit the shape {saved['shape']}")
         fields: dict[str, Any] = {name: _tuples(value) for name, value in saved.items()}
-        return cls(**fields | {"book": book})
+        fields["book"] = book
+        return cls(**fields)
 
     @property
     def visible(self) -> str | dict[Any, str]:

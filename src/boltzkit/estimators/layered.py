@@ -70,6 +70,11 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             raise ValueError(f"augment must be callable or None, not {self.augment!r}.")
         super()._check_arguments()
 
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        """Of the hidden layers."""
+        return tuple(int(size) for size in np.atleast_1d(self.n_components))
+
     def _frame(self, coding: Coding) -> Restricted:
         book, n_reals = coding.book, len(coding.book.means)
         if self.covariance == "full" and n_reals > _MOST_ASKED:
@@ -79,7 +84,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         is_narrow = n_reals <= (_MOST_WITH_GAPS if coding.has_gaps else _MOST_CORRELATED)
         is_correlated = is_narrow if self.covariance == "auto" else self.covariance == "full"
         hidden = HIDDEN_UNITS[given(self.hidden, "bernoulli")]
-        return Restricted(book.n_units, self.n_components, book.units(), hidden, is_correlated)
+        return Restricted(book.n_units, self._sizes[0], book.units(), hidden, is_correlated)
 
     def _saved_coding(self, saved: dict[str, Any]) -> Coding:
         return Coding.from_json(saved)

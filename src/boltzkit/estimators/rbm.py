@@ -6,27 +6,25 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from boltzkit.estimators import arguments, interpretation, rbm_fit, splitting
+from boltzkit.estimators import arguments, checking, interpretation, rbm_fit
 from boltzkit.estimators.base import Job, given
 from boltzkit.estimators.chunks import Chunk
 from boltzkit.estimators.codebook import BERNOULLI, COUNTS, GAUSSIAN, SPIN, Codebook
 from boltzkit.estimators.coding import Coding, as_matrix
 from boltzkit.estimators.containers import as_array
-from boltzkit.estimators.rbm_likelihood import BASES, PEAKS, Doubles, RowDensity, whole_rows
-from boltzkit.fitting.rbm_task import RBMTask
+from boltzkit.estimators.rbm_likelihood import Doubles, whole_rows
+from boltzkit.estimators.rows import RowEstimator
 from boltzkit.fitting.task import Split
-from boltzkit.inference import conditional, gibbs, sampling
-from boltzkit.inference.totals import Climb, Ladder
+from boltzkit.inference import conditional, gibbs
 from boltzkit.machine import VISIBLE
-from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WHITENING
-from boltzkit.storage.model_file import Arrays
+from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WHITENING, Restricted
 from boltzkit.storage.rows import Rows, dense
+from boltzkit.units import Bernoulli
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class RBM(RowDensity):
+class RBM(RowEstimator):
     """A restricted Boltzmann machine for bits, spins, real values, categories, counts or a mix.
 
     Parameters
@@ -83,55 +81,17 @@ class RBM(RowDensity):
             )
         return model
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags
-
     def _check_own_arguments(self) -> None:
         arguments.check_choice("solver", self.solver, ("auto", "pcd", "cd"))
 
-    def _augmented(self, rows: Rows, coding: Coding) -> Rows:
-        if self.augment is None:
-            return rows
-        return replace(rows, augment=coding.around(self.augment), is_binary=False, has_gaps=True)
+    def _structure(self, coding: Coding) -> Restricted:
+        return self._frame(coding)
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        X_valid: Any = None,
-        groups: Any = None,
-        resume: bool = False,
-    ) -> Self:
-        """Learn from the rows of `X`. NaN marks a missing value.
-
-        The held-out rows are `X_valid`, or else a part of `X` that splits no group in `groups`.
-        With `resume`, the fit goes on from `checkpoint` if that file exists.
-        """
-
-        def prepare(key: int) -> Job:
-            coding, everything = Coding.learn(X, self.visible)
-            rows, kept = rbm_fit.weighted(everything, sample_weight)
-            valid = (
-                None if X_valid is None else coding.rows(X_valid, type(self).__name__, "X_valid")
-            )
-            codes = (
-                None if groups is None else splitting.check_groups(groups, len(everything))[kept]
-            )
-            split = rbm_fit.split_rows(self, rows, valid, codes, key)
-            batch_size = rbm_fit.batch_size_for(self, len(split.train))
-            task = rbm_fit.make_task(self, self._frame(coding), batch_size)
-            scored = split.held_out or split.train
-            offset = float(np.average(coding.log_jacobians(scored), weights=scored.weights))
-            split = Split(self._augmented(split.train, coding), split.held_out, offset)
-            settings = rbm_fit.fit_settings(self, task, split, rows)
-            return Job(coding, task, split, settings, lambda: _learned(task, split.train))
-
-        return self._fit(resume, prepare)
+    def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
+        batch_size = rbm_fit.batch_size_for(self, len(split.train))
+        task = rbm_fit.make_task(self, self._frame(coding), batch_size)
+        settings = rbm_fit.fit_settings(self, task, split, rows)
+        return Job(coding, task, split, settings, lambda: task.finished(split.train))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, with one pass over `X`. Nothing is held out."""
@@ -173,19 +133,38 @@ class RBM(RowDensity):
             means = self._map(rows, lambda h: machine.decode(machine.mean(VISIBLE, [None, h])))
             return self._coding.decode(means)
 
-    def impute(self, X: Any, draw: bool = False) -> Any:
-        """`X` with each NaN replaced by its conditional mean or, with `draw`, by a sample."""
+    def _hidden_rows(self, H: Any) -> Rows:
+        matrix, _ = as_matrix(as_array(H, "H"), "H")
+        if (width := matrix.shape[1]) != self._n_features_out:
+            raise ValueError(f"H has {width} columns, not {self._n_features_out}.")
+        book = Codebook(width)
+        if not isinstance(self._model.hidden, Bernoulli):
+            book = Codebook(width, (GAUSSIAN,), means=(0.0,) * width, spreads=(1.0,) * width)
+        return whole_rows(checking.check(matrix, book, "H"), "H")
+
+    def energy(self, V: Any, H: Any) -> Doubles:
+        """-log p(v, h) - log Z for each pair of rows."""
         with self._working():
-            machine, rows = self._machine(), self._rows(X)
-
-            def fill(visible: Tensor) -> Tensor:
-                return conditional.fill(
-                    machine, visible, self._fresh_key() if draw else self._key, draw
+            machine, visible, hidden = (
+                self._machine(),
+                whole_rows(self._rows(V), "V"),
+                self._hidden_rows(H),
+            )
+            if len(visible) != len(hidden):
+                raise ValueError(f"V has {len(visible)} rows, but H has {len(hidden)}.")
+            weights = [
+                machine.log_weight(
+                    [machine.encode(self._tensor(v)), self._tensor(hidden.take(places))]
                 )
+                for places, v in visible.blocks(hidden.width)
+            ]
+            coded = (torch.cat(weights) + machine.log_jacobian()).cpu().numpy()
+            return -coded - self._coding.log_jacobians(visible)
 
-            filled = self._coding.fill(X, self._map(rows, fill))
-            is_plain = isinstance(filled, np.ndarray) and self._coding.frame_kind
-            return self._coding.present(filled.reshape(len(rows), -1)) if is_plain else filled
+    def free_energy(self, X: Any) -> Doubles:
+        """-log p(v) - log Z for each row, with missing values summed out."""
+        with self._working():
+            return -self._log_marginals(self._rows(X))[0]
 
     def top_features(self, n: int = 10, names: Any = None) -> NDArray[Any]:
         """For each hidden unit, the `n` columns that it raises most, such as a topic's words.
@@ -215,37 +194,6 @@ class RBM(RowDensity):
             )
             return effects[0] if is_one else effects
 
-    def sample(
-        self,
-        n_samples: int = 1,
-        beta: float = 1.0,
-        *,
-        n_steps: int | None = None,
-        totals: Any = None,
-        random_state: Any = None,
-    ) -> Any:
-        """Equilibrium samples at inverse temperature `beta`, annealed over `n_steps` sweeps.
-
-        `totals` is the number of words in each sample of counts, or is drawn as in training.
-        """
-        arguments.check_count("n_samples", n_samples)
-        arguments.check_count("n_steps", n_steps, 1, None)
-        with self._working():
-            machine, key = self._machine(), self._fresh_key(random_state)
-            is_bounded = not any(layer.is_unbounded().any() for layer in machine.layers)
-            arguments.check_real("beta", beta, "[0, inf)" if is_bounded else "(0, inf)")
-            arguments.check_memory(4 * n_samples * machine.n_units, f"{n_samples:,} samples")
-            base = [bias * min(beta, 1) for bias in self._base(machine)]
-            machine = machine if beta == 1 else machine.tempered(beta)
-            usual = self._coding.book.totals
-            if totals is None and usual:
-                totals = np.random.default_rng(key).choice(usual, n_samples)
-            if (totals := self._check_totals(totals, n_samples, "totals")) is None:
-                states = sampling.sample(machine, base, n_samples, key, n_steps)
-            else:
-                states = Ladder(machine, base, key, Climb()).sample(totals)
-            return self._coding.present(self._coding.decode(machine.decode(states).cpu().numpy()))
-
     def gibbs(self, V: Any, n_steps: int = 1, clamp: Any = None) -> NDArray[Any]:
         """Advance a chain from each row of `V`, with fresh noise on each call.
 
@@ -268,8 +216,3 @@ class RBM(RowDensity):
                 held = known[:, self._coding.book.places[GAUSSIAN]]
                 decoded[:, reals] = np.where(held, dense(rows.matrix[:, reals]), decoded[:, reals])
             return self._coding.arrange(self._coding.book.labelled(decoded), V)
-
-
-def _learned(task: RBMTask, rows: Rows) -> Arrays:
-    extras = zip((*BASES, PEAKS), (*task.base(rows), task.peaks(rows, 20_000)), strict=True)
-    return task.arrays() | {k: part.cpu().numpy().copy() for k, part in extras if part is not None}

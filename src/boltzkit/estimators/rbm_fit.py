@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from boltzkit.estimators import arguments, splitting
-from boltzkit.estimators.base import given
+from boltzkit.estimators.base import Estimator, given
 from boltzkit.fitting.rbm_task import RBMTask
+from boltzkit.fitting.row_task import RowTask
 from boltzkit.fitting.task import JOINED, PLAIN, Encore, Settings, Split
 from boltzkit.models.rbm import Restricted
 from boltzkit.storage.rows import Rows
@@ -62,7 +63,7 @@ def weighted(rows: Rows, sample_weight: Any = None) -> tuple[Rows, Any]:
     return replace(rows, chosen=kept, weights=None if is_even else weights[kept]), kept
 
 
-def split_rows(model: "RBM", rows: Rows, valid: Rows | None, groups: Any, key: int) -> Split:
+def split_rows(model: Estimator, rows: Rows, valid: Rows | None, groups: Any, key: int) -> Split:
     if valid is not None:
         return Split(rows, weighted(valid)[0])
     n_wanted = splitting.held_out_count(len(rows), model.validation_fraction)
@@ -73,18 +74,22 @@ def split_rows(model: "RBM", rows: Rows, valid: Rows | None, groups: Any, key: i
     return Split(train, held_out)
 
 
-def make_task(model: "RBM", layers: Restricted, batch_size: int) -> RBMTask:
+def make_task(model: "RBM", layers: Restricted, batch_size: int, **level: Any) -> RBMTask:
     n_visible, n_hidden = layers.n_visible, layers.n_hidden
-    n_chains = given(model.n_chains, given(model.batch_size, _BATCH_SIZE))
+    n_chains = chains_for(model)
     needed = 7 * n_visible * n_hidden + 3 * (batch_size + n_chains) * (n_visible + n_hidden + 128)
     arguments.check_memory(
         needed, f"Fitting {n_visible:,} x {n_hidden:,} weights on {n_chains:,} chains"
     )
     device = arguments.choose_device(model.device)
-    return RBMTask(layers, None if model.solver == "cd" else n_chains, device)
+    return RBMTask(layers, None if model.solver == "cd" else n_chains, device, **level)
 
 
-def batch_size_for(model: "RBM", n_rows: float = math.inf) -> int:
+def chains_for(model: Estimator) -> int:
+    return int(given(model.n_chains, given(model.batch_size, _BATCH_SIZE)))
+
+
+def batch_size_for(model: Estimator, n_rows: float = math.inf) -> int:
     return int(min(given(model.batch_size, _BATCH_SIZE), n_rows))
 
 
@@ -92,7 +97,7 @@ def _sweeps(model: "RBM", automatic: tuple[int, int]) -> tuple[int, int]:
     return automatic if model.n_gibbs_steps == "auto" else (model.n_gibbs_steps,) * 2
 
 
-def fit_settings(model: "RBM", task: RBMTask, split: Split, rows: Rows) -> Settings:
+def fit_settings(model: "RBM", task: RowTask, split: Split, rows: Rows) -> Settings:
     """`rows` are all of the user's, and `split.train` may have been cut down or augmented."""
     encores = []
     if model.augment is not None:

@@ -1,20 +1,18 @@
-"""A fitted RBM as a density: its energies, its log Z, and the likelihood of rows."""
+"""A fitted model of rows as a density: its log Z, and the likelihood of rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.estimators import arguments, checking, rbm_fit
-from boltzkit.estimators.codebook import COUNTS, GAUSSIAN, Codebook
-from boltzkit.estimators.coding import Coding, as_matrix
-from boltzkit.estimators.containers import as_array
+from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr, log_marginals
+from boltzkit.fitting.row_task import PEAKS, base_name
 from boltzkit.inference import annealing, enumeration, partition
 from boltzkit.inference.annealing import Base
 from boltzkit.inference.keys import derive
@@ -22,13 +20,10 @@ from boltzkit.inference.partition import Effort, Estimate
 from boltzkit.inference.totals import N_PEAKS, Climb, Ladder, Totals, totals_of
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import VISIBLE, Machine
-from boltzkit.models.rbm import Restricted
 from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
-from boltzkit.units import Bernoulli
 
 Doubles = NDArray[np.float64]
-BASES, PEAKS = ("visible_base", "hidden_base"), "peaks"
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -39,13 +34,13 @@ class RowDensity(LayeredEstimator):
             state["_known_log_z"] = None  # Its chains are views of a kernel's buffers.
         return state
 
-    def _structure(self, coding: Coding) -> Restricted:
-        return self._frame(coding)
-
     def _optional_arrays(self) -> dict[str, tuple[int, ...]]:
-        sizes = self._coding.book.n_units, self.n_components
-        shapes = {name: (1, size) for name, size in zip(BASES, sizes, strict=True)}
-        return shapes | {PEAKS: (N_PEAKS, self.n_components)}
+        sizes = self._coding.book.n_units, *self._sizes
+        sizes = (
+            sizes[-2:] if getattr(self._structure(self._coding), "is_directed", False) else sizes
+        )
+        shapes = {base_name(k): (1, size) for k, size in enumerate(sizes)}
+        return shapes | {PEAKS: (N_PEAKS, sum(sizes[1::2]))}
 
     def _set_arrays(self, arrays: Arrays) -> None:
         super()._set_arrays(arrays)
@@ -55,8 +50,9 @@ class RowDensity(LayeredEstimator):
         return self._model.machine(self._tensors())
 
     def _base(self, machine: Machine) -> Base:
-        if all(name in self.parameters_ for name in BASES):
-            return [self._tensor(self.parameters_[name]) for name in BASES]
+        names = [base_name(k) for k in range(len(machine.layers))]
+        if all(name in self.parameters_ for name in names):
+            return [self._tensor(self.parameters_[name]) for name in names]
         return annealing.fit_base(machine, self._key, 200, partition.N_CHAINS)
 
     def _rows(self, X: Any) -> Rows:
@@ -65,7 +61,7 @@ class RowDensity(LayeredEstimator):
     def _map(self, rows: Rows, function: Callable[[Tensor], Any]) -> Any:
         """Apply `function` to each block of rows, and join the results."""
         result = None
-        for places, block in rows.blocks(self._n_features_out):
+        for places, block in rows.blocks(sum(self._sizes)):
             part = function(self._tensor(block))
             part = part.cpu().numpy() if isinstance(part, Tensor) else part
             if result is None:
@@ -73,17 +69,8 @@ class RowDensity(LayeredEstimator):
             result[places] = part
         return result
 
-    def _hidden_rows(self, H: Any) -> Rows:
-        matrix, _ = as_matrix(as_array(H, "H"), "H")
-        if (width := matrix.shape[1]) != self._n_features_out:
-            raise ValueError(f"H has {width} columns, not {self._n_features_out}.")
-        book = Codebook(width)
-        if not isinstance(self._model.hidden, Bernoulli):
-            book = Codebook(width, (GAUSSIAN,), means=(0.0,) * width, spreads=(1.0,) * width)
-        return whole_rows(checking.check(matrix, book, "H"), "H")
-
-    def _check_totals(self, totals: Any, n_rows: int, name: str) -> Totals | None:
-        if (totals is None) == (COUNTS in self._coding.book.columns):
+    def _check_totals(self, totals: Any, n_rows: int, name: str, is_needed: bool) -> Totals | None:
+        if (totals is None) == is_needed:
             raise ValueError(f"A model of counts needs {name}=, and no other model takes it.")
         if totals is None:
             return None
@@ -99,40 +86,24 @@ class RowDensity(LayeredEstimator):
             )
         return np.full(n_rows, counts, np.int64)
 
-    def energy(self, V: Any, H: Any) -> Doubles:
-        """-log p(v, h) - log Z for each pair of rows."""
-        with self._working():
-            machine, visible, hidden = (
-                self._machine(),
-                whole_rows(self._rows(V), "V"),
-                self._hidden_rows(H),
-            )
-            if len(visible) != len(hidden):
-                raise ValueError(f"V has {len(visible)} rows, but H has {len(hidden)}.")
-            weights = [
-                machine.log_weight(
-                    [machine.encode(self._tensor(v)), self._tensor(hidden.take(places))]
-                )
-                for places, v in visible.blocks(hidden.width)
-            ]
-            coded = (torch.cat(weights) + machine.log_jacobian()).cpu().numpy()
-            return -coded - self._coding.log_jacobians(visible)
+    def _starts(self, data: Tensor, key: int) -> Tensor:
+        """Visible states of the machine for rows of data."""
+        return self._machine().encode(GapFiller()(self._machine(), data, key))
 
-    def _log_marginals(self, rows: Rows) -> tuple[Doubles, Doubles, Totals]:
+    def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
+        """log p(row) + log Z, or a bound on it, and its standard error."""
+        return log_marginals(self._machine(), data, self._key, Effort())
+
+    def _log_marginals(self, rows: Rows, is_tight: bool = False) -> tuple[Doubles, Doubles, Totals]:
         """Each row's log weight in the user's units, its error, and its total count."""
         machine = self._machine()
 
         def marginals(data: Tensor) -> Doubles:
-            both = log_marginals(machine, data, self._key, Effort())
+            both = self._marginals(data, is_tight)
             return np.column_stack([*both, totals_of(machine, data)])
 
         values, errors, totals = self._map(rows, marginals).T
         return values + self._coding.log_jacobians(rows), errors, totals.astype(np.int64)
-
-    def free_energy(self, X: Any) -> Doubles:
-        """-log p(v) - log Z for each row, with missing values summed out."""
-        with self._working():
-            return -self._log_marginals(self._rows(X))[0]
 
     def log_partition(
         self,
@@ -163,7 +134,8 @@ class RowDensity(LayeredEstimator):
                 3 * n_chains * machine.n_units + 4 * (n_steps or 0), "This AIS run"
             )
             key = self._key if random_state is None else arguments.key_from(random_state)
-            if (totals := self._check_totals(total, 1, "total")) is not None:
+            has_totals = machine.layers[VISIBLE].totals is not None
+            if (totals := self._check_totals(total, 1, "total", has_totals)) is not None:
                 machine = machine.with_totals(self._tensor(totals[None]))
                 if method in ("auto", "ais") and n_steps is None:
                     return self._ladder(machine, key).log_partitions(totals, np.ones(1))[1]
@@ -174,7 +146,7 @@ class RowDensity(LayeredEstimator):
             if X is not None:
                 rows = self._rows(X)
                 chosen = np.resize(np.random.default_rng(key).permutation(len(rows)), n_chains)
-                starts = machine.encode(GapFiller()(machine, self._tensor(rows.take(chosen)), key))
+                starts = self._starts(self._tensor(rows.take(chosen)), key)
             base = self._base(machine)
             return partition.annealed(
                 machine, base, derive(key, "log Z"), n_steps, n_chains, starts
@@ -201,9 +173,11 @@ class RowDensity(LayeredEstimator):
             self._tensors().get(PEAKS),
         )
 
-    def _scores(self, rows: Rows, shares: Doubles) -> tuple[Doubles, Doubles, Estimate]:
+    def _scores(
+        self, rows: Rows, shares: Doubles, is_tight: bool = False
+    ) -> tuple[Doubles, Doubles, Estimate]:
         """Each row's log-likelihood and own error, and the mean log Z under `shares`."""
-        (values, errors, totals), log_z = self._log_marginals(rows), self._log_z()
+        (values, errors, totals), log_z = self._log_marginals(rows, is_tight), self._log_z()
         if isinstance(log_z, Estimate):
             return values - log_z.value, errors, log_z
         each, mean = log_z.log_partitions(totals, shares)
@@ -220,11 +194,14 @@ class RowDensity(LayeredEstimator):
 
     def log_likelihood(self, X: Any, sample_weight: Any = None) -> Likelihood:
         """The mean of `score_samples`, with `.value`, `.stderr`, `.method` and `.data_stderr`."""
+        return self._likelihood(X, sample_weight)
+
+    def _likelihood(self, X: Any, sample_weight: Any, is_tight: bool = False) -> Likelihood:
         with self._working():
             rows = self._rows(X)
             weights = rbm_fit.case_weights(rows, sample_weight)
             weights = weights / weights.sum()
-            values, errors, log_z = self._scores(rows, weights)
+            values, errors, log_z = self._scores(rows, weights, is_tight)
         return Likelihood(
             float(values @ weights),
             float(np.hypot(log_z.stderr, np.linalg.norm(errors * weights))),

@@ -1,11 +1,11 @@
-"""Log-likelihoods of rows under a two-layer machine."""
+"""Log-likelihoods of rows under a machine."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
-from boltzkit.inference import partition
+from boltzkit.inference import mean_field, partition
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.conditional import gappy_rows
 from boltzkit.inference.keys import derive
@@ -40,11 +40,18 @@ def data_stderr(totals: Doubles, sizes: Doubles) -> float:
 
 
 def log_marginals(
-    machine: Machine, data: Tensor, key: int, effort: Effort
+    machine: Machine, data: Tensor, key: int, effort: Effort, guess: mean_field.Guess | None = None
 ) -> tuple[Doubles, Doubles]:
-    """Each row's log weight, summed over the hidden units and its gaps, and the error of that."""
+    """Each row's log weight, summed over the hidden units and its gaps, and the error of that.
+
+    A deep machine needs a `guess`, and its whole rows get the mean-field bound.
+    """
     whole = machine.encode(data.nan_to_num() if data.sum().isnan() else data)
-    values = (machine.log_weight([whole, None]) + machine.log_jacobian()).cpu().numpy()
+    if guess is None:
+        log_weights = machine.log_weight([whole, None])
+    else:
+        log_weights = mean_field.bound(machine, whole, mean_field.posterior(machine, whole, guess))
+    values = (log_weights + machine.log_jacobian()).cpu().numpy()
     errors = np.zeros(len(data))
     for rows, clamped, streams in gappy_rows(machine, data):
         rest, error = partition.of_each_row(clamped.machine, derive(key, "gaps"), streams, effort)

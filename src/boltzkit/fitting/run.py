@@ -79,6 +79,8 @@ class Fit:
             if self.settings.search_decay:
                 self.weight_decay = self._search_decay()
             total, encores = self.settings.n_updates, self.settings.encores
+            if total == 0:
+                return self._only_score()
             lengths = [total if math.isinf(total) else int(total * e.share) for e in encores]
             left = 1 - sum(encore.share for encore in encores)
             main = self._schedule(self.weight_decay, left)
@@ -92,6 +94,15 @@ class Fit:
                 left += encore.share
             if self._save:
                 self._save(self)
+
+    def _only_score(self) -> None:
+        """A fit of no updates still puts its model together, and draws one point."""
+        schedule = self._enter(_MAIN, self._schedule(0, 1), self.split.train, False)
+        self.record.position.progress = 0 if self.record.history else 1
+        if self.split.held_out is not None:
+            self._curve(_MAIN, schedule)(self.record.position)
+        if self._save:
+            self._save(self)
 
     def _schedule(self, weight_decay: float, share: float) -> Schedule:
         """A stage with this share of the updates, or of the time that is left."""
@@ -163,7 +174,7 @@ class Fit:
         )
         budget, is_trial = budget / n_points, name.startswith(_TRIAL)
         n_points = 1 if is_trial else n_points if name == _MAIN else -(-n_points // 4)
-        n_drawn = int(record.position.progress * n_points)
+        n_drawn = int(record.position.progress * n_points) if record.position.update else 0
 
         def draw(position: Position) -> None:
             nonlocal n_drawn

@@ -10,7 +10,7 @@ from boltzkit.evaluation import frames
 from boltzkit.evaluation.lengths import PartitionByLength
 from boltzkit.evaluation.likelihood import log_marginals
 from boltzkit.fitting import covariance
-from boltzkit.fitting.rbm_task import sweep_cost
+from boltzkit.fitting.row_task import sweep_cost
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference import partition
 from boltzkit.inference.gibbs import open_chains

@@ -78,34 +78,48 @@ def highest(machine: Machine, hidden: Tensor) -> Tensor:
 
 
 class _Floor:
-    """The mean-field lower bound on log Z, at the best of some narrow modes."""
+    """The mean-field lower bound on log Z, at the best of some narrow modes.
+
+    For fixed words' shares, the hidden fields and the rest of the bound are linear in the total.
+    """
 
     def __init__(self, machine: Machine, peaks: Tensor | None) -> None:
-        (visible, self._hidden), found = machine.layers, []
+        self._hidden, found = machine.layers[HIDDEN], []
+        sizes = [machine.with_totals(torch.full((1, 1), n)).layers[VISIBLE] for n in (0.0, 1.0)]
         means = self._hidden.units.mean(word_peaks(machine, _LEVELS[0], 2 * N_PEAKS))
         means = means if peaks is None else torch.cat([means, peaks])
         for total in _LEVELS:
             for _ in range(_ASCENTS):
-                logs = machine.field(VISIBLE, [None, means]).log_softmax(1)
-                drives = machine.couplings[0].up(logs.exp())
-                means = self._hidden.units.mean(self._hidden.bias + total * drives)
-            found.append((drives, (logs.exp() * (visible.bias - logs)).sum(1, dtype=torch.float64)))
-        self._drives, self._slopes = map(torch.cat, zip(*found, strict=True))
+                field = machine.field(VISIBLE, [None, means])
+                visible = [layer.units.mean(field) for layer in sizes]
+                drives = [machine.field(HIDDEN, [state, None]) for state in visible]
+                means = self._hidden.units.mean(torch.lerp(drives[0], drives[1], total))
+            rests = [
+                layer.units.log_normalizer(field) - (state * (field - layer.bias)).double().sum(1)
+                for layer, state in zip(sizes, visible, strict=True)
+            ]
+            found.append((*drives, *rests))
+        self._parts = [torch.cat(part) for part in zip(*found, strict=True)]
 
     def __call__(self, total: int) -> float:
-        fields = self._hidden.bias + total * self._drives
-        return float((self._hidden.units.log_normalizer(fields) + total * self._slopes).max())
+        fields, rests = (self._parts[k].lerp(self._parts[k + 1], total) for k in (0, 2))
+        return float((self._hidden.units.log_normalizer(fields) + rests).max())
 
 
 class Ladder:
     """Rungs are built as they are needed. An answer does not depend on the questions before it.
 
-    `peaks` are the hidden means of some training rows. They guard against missed modes.
+    `peaks` are some training rows' means of the odd layers. They guard against missed modes.
     """
 
     def __init__(
         self, machine: Machine, base: Base, key: int, climb: Climb, peaks: Tensor | None = None
     ) -> None:
+        self._width, base = (
+            machine.layers[VISIBLE].size,
+            [torch.cat(list(base[k::2]), 1) for k in (0, 1)],
+        )
+        machine = machine.folded()
         self._machine, self._key, self._climb = machine, key, climb
         empty, hidden = self._sized(0), machine.layers[HIDDEN]
         is_alone = isinstance(machine.layers[VISIBLE].units, Counts)
@@ -123,7 +137,7 @@ class Ladder:
             self._hidden = self._chains.states[HIDDEN].copy_(chains.states[HIDDEN])
             log_weights = weights.log.reshape(_GROUPS, -1)
         self._rungs = [self._rung(0, log_weights)]
-        self._floor = None if self.is_exact or not is_alone else _Floor(machine, peaks)
+        self._floor = None if self.is_exact else _Floor(machine, peaks)
 
     def _sized(self, total: int) -> Machine:
         return self._machine.with_totals(torch.tensor([[float(total)]]))
@@ -187,5 +201,5 @@ class Ladder:
             chains = open_chains(machine, len(hidden[rows]), visible_first=True)
             chains.states[HIDDEN].copy_(hidden[rows])
             chains.run(derive(self._key, "mix", rows.start), steady(5 * self._climb.n_sweeps))
-            parts.append(chains.states[VISIBLE])
+            parts.append(chains.states[VISIBLE][:, : self._width])
         return torch.cat(parts)

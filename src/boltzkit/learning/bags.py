@@ -28,7 +28,9 @@ def deal(totals: Tensor, n_chains: int) -> Tensor:
 
 def _offer(chains: Chains, which: Tensor, offers: Tensor, generator: torch.Generator) -> None:
     machine, hidden = chains.machine.take(which.repeat(2)), chains.states[HIDDEN]
-    new, old = machine.log_weight([None, torch.cat([offers, hidden[which]])]).chunk(2)
+    odd = [state[which.repeat(2)] if k % 2 else None for k, state in enumerate(chains.states)]
+    odd[HIDDEN] = torch.cat([offers, hidden[which]])
+    new, old = machine.log_weight(odd).chunk(2)
     is_taken = new - old + torch.empty_like(new).exponential_(generator=generator) > 0
     hidden[which] = torch.where(is_taken[:, None], offers, hidden[which])
 

@@ -10,18 +10,20 @@ from typing import Any, Protocol, final
 import torch
 from torch import Tensor
 
+from boltzkit.inference import mean_field
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import open_chains, start_hidden
 from boltzkit.learning import bags
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS
+from boltzkit.models.rbm import bias_name
 
 # The machine that a batch meets, built from these parameters under autograd, and its visible data.
 # None means that the batch holds nothing to learn from.
 Unrolled = tuple[Machine, Tensor] | None
 Unroll = Callable[[dict[str, Tensor], Any, int], Unrolled]
+_MEAN_FIELD_ROUNDS = 3
 
 
 class Rule(Protocol):
@@ -37,12 +39,15 @@ class Rule(Protocol):
 
 @final
 class Contrast:
-    """The rule for any two-layer model, on any device.
+    """The rule for any machine, on any device.
 
     Gradients with respect to the machine's tensors are written by hand, and autograd carries
     them back to the parameters. With `persistent` chains, the machine has a single row. `carried`
     is whatever else `unroll` keeps between updates. Gradients are means over the rows or, where
     batches are ragged, sums over `n_rows`, so that a row counts the same in every batch.
+
+    A deep machine's hidden means come from mean field. `recognise` gives the fields that it starts
+    from, and learns to give its result (Salakhutdinov and Larochelle 2010).
     """
 
     def __init__(
@@ -52,8 +57,9 @@ class Contrast:
         persistent: Chains | None = None,
         carried: dict[str, Tensor] | None = None,
         n_rows: int | None = None,
+        recognise: Callable[[dict[str, Tensor], Tensor], list[Tensor]] | None = None,
     ) -> None:
-        self.n_sweeps, self._n_rows = 1, n_rows
+        self.n_sweeps, self._n_rows, self._recognise = 1, n_rows, recognise
         self._parameters, self._unroll, self._persistent = parameters, unroll, persistent
         self._leaves = {k: parameters[k].detach().requires_grad_() for k in parameters.specs}
         states = enumerate(() if persistent is None else persistent.states)
@@ -87,7 +93,7 @@ class Contrast:
         else:
             chains.load(machine)
         chains.run(key, steady(self.n_sweeps), HIDDEN)
-        return [chains.states[VISIBLE], chains.means[HIDDEN]]
+        return [chains.states[VISIBLE], chains.means[HIDDEN], *chains.states[2:]]
 
     def __call__(self, batch: Any, key: int) -> None:
         with torch.enable_grad():
@@ -102,8 +108,14 @@ class Contrast:
         with torch.enable_grad():
             encoded, log_jacobian = graph.encode(batch), graph.log_jacobian()
         machine, visible = machine.sized_like(batch), encoded.detach()
-        drive = machine.field(HIDDEN, [visible, None])
-        data = [visible, machine.layers[HIDDEN].units.mean(drive)]
+        drive = machine.field(HIDDEN, [visible, *[None] * (len(machine.layers) - 1)])
+        with torch.enable_grad():
+            guesses = self._recognise(self._leaves, visible) if self._recognise else []
+        if firsts := [torch.sigmoid(field.detach()) for field in guesses]:
+            data = [visible, *mean_field.settle(machine, drive, firsts, _MEAN_FIELD_ROUNDS)]
+            drive = torch.logit(data[HIDDEN], 1e-6)
+        else:
+            data = [visible, machine.layers[HIDDEN].units.mean(drive)]
         model = self._model_states(machine, drive, key, visible)
         n_frames = machine.layers[VISIBLE].n_frames
         of_data, of_model = (
@@ -116,30 +128,18 @@ class Contrast:
             outputs.append(layer.bias)
             slopes.append((positive * of_data).sub_(negative, alpha=of_model))
         for live, coupling in zip(graph.couplings, machine.couplings, strict=True):
-            positive, negative = (
-                coupling.statistics(states[coupling.lower], states[coupling.upper])
-                for states in (data, model)
-            )
+            lower = torch.cat([data[coupling.lower], model[coupling.lower]])
+            upper = torch.cat([data[coupling.upper] * of_data, model[coupling.upper] * -of_model])
             outputs.append(live.weights)
-            slopes.append(positive.mul_(of_data).sub_(negative, alpha=of_model))
+            slopes.append(coupling.statistics(lower, upper))
         if isinstance(log_jacobian, Tensor):
             # The noise scales act on the data alone, so their gradient needs no chains.
             outputs += [encoded, log_jacobian]
             slopes.append((machine.field(VISIBLE, data) - visible) * of_data)
             slopes.append(torch.full_like(log_jacobian, of_data * len(visible) / len(log_jacobian)))
-        self._record(outputs, slopes, machine, data)
-
-    def _record(
-        self, outputs: list[Tensor], slopes: list[Tensor], machine: Machine, data: list[Tensor]
-    ) -> None:
-        parameters, leaves = self._parameters, list(self._leaves.values())
-        found = torch.autograd.grad(outputs, leaves, slopes, materialize_grads=True)
-        for name, slope in zip(self._leaves, found, strict=True):
-            parameters.slope(name).copy_(slope)
-        for name, layer, state in zip(
-            (VISIBLE_BIAS, HIDDEN_BIAS), machine.layers, data, strict=True
-        ):
-            parameters.view(parameters.moments[1], name).copy_(
-                state.reshape(-1, layer.n_units).mean(0)
-            )
-        bags.centre_on_words(parameters)
+        outputs += guesses
+        slopes += [(mean - guess) * of_data for mean, guess in zip(data[1:], firsts, strict=False)]
+        self._parameters.take_gradient(self._leaves, outputs, slopes)
+        for k, state in enumerate(data):
+            self._parameters.note_means(bias_name(k), state)
+        bags.centre_on_words(self._parameters)

@@ -93,5 +93,21 @@ class Parameters:
         for name in self._views.keys() & named.keys():
             self[name].copy_(named[name])
 
+    def take_gradient(
+        self,
+        leaves: Mapping[str, Tensor],
+        outputs: list[Tensor],
+        slopes: list[Tensor] | None = None,
+    ) -> None:
+        """Fill `gradient` by autograd, from `outputs` that were computed from `leaves`."""
+        found = torch.autograd.grad(outputs, list(leaves.values()), slopes, materialize_grads=True)
+        for name, slope in zip(leaves, found, strict=True):
+            self.slope(name).copy_(slope)
+
+    def note_means(self, bias: str, states: Tensor) -> None:
+        """Record the mean activity of the units that have this bias."""
+        n_units = self.specs[bias].shape[-1]
+        self.view(self.moments[1], bias).copy_(states.reshape(-1, n_units).mean(0))
+
     def slope(self, name: str) -> Tensor:
         return self.view(self.gradient, name)

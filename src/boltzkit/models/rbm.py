@@ -28,6 +28,15 @@ _LEAST_LOG_SCALE = math.log(0.05)
 LARGEST_GAIN = 0.99
 
 
+def numbered(name: str, level: int) -> str:
+    """The name of a parameter above the first level of a deep model."""
+    return name if level == 1 else f"{name}{level}"
+
+
+def bias_name(layer: int) -> str:
+    return numbered(HIDDEN_BIAS, layer) if layer else VISIBLE_BIAS
+
+
 def limit_gain(weights: Tensor, most: float) -> None:
     """Cut the singular values of a matrix, or of a stack of them joined by rows, down to `most`."""
     matrix = weights.flatten(0, -2)

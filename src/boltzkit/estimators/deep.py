@@ -1,0 +1,182 @@
+"""The deep Boltzmann machine and the deep belief net, as estimators."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boltzkit.estimators import arguments, deep_fit
+from boltzkit.estimators.base import Job
+from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.rbm_likelihood import Doubles
+from boltzkit.estimators.rows import RowEstimator
+from boltzkit.evaluation.bounds import log_bounds
+from boltzkit.evaluation.likelihood import Likelihood, log_marginals
+from boltzkit.fitting.task import Split
+from boltzkit.inference import conditional, mean_field, partition
+from boltzkit.inference.gibbs import row_blocks
+from boltzkit.inference.keys import derive, streams_for
+from boltzkit.inference.partition import Effort
+from boltzkit.inference.totals import Totals
+from boltzkit.models.completion import complete
+from boltzkit.models.deep import Deep
+from boltzkit.models.stack import Stack, drawing
+from boltzkit.storage.rows import Rows
+
+_PATHS, _TIGHT_PATHS, _FILLING_ROUNDS = 16, 256, 200
+_ROW_EFFORT = Effort(n_chains=8, n_steps=(50, 400), tolerance=0.3)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class DeepEstimator(RowEstimator):
+    """`n_components` has the size of each hidden layer, from the data up. All are of bits.
+
+    `n_iter` is the epochs of each level's greedy training, and of the joint training after it.
+    `history_` is the curve of the joint training.
+    """
+
+    n_components: Any = field(default=(256, 256), kw_only=False)
+    _is_directed: ClassVar[bool]
+    _tight_method: ClassVar[str]
+
+    @abstractmethod
+    def _hidden_means(self, data: Tensor, layer: int) -> Tensor: ...
+
+    def _check_size(self) -> None:
+        if np.ndim(self.n_components) != 1 or len(self.n_components) < 2:
+            raise ValueError(
+                f"n_components must list two or more layer sizes, such as (500, 1000), not "
+                f"{self.n_components!r}. For one hidden layer, use RBM."
+            )
+        for size in self.n_components:
+            arguments.check_count("Each of n_components", size)
+
+    def _check_own_arguments(self) -> None:
+        self._check_size()
+        arguments.check_choice("hidden", self.hidden, ("auto", "bernoulli"))
+
+    def _structure(self, coding: Coding) -> Deep:
+        return Deep(self._frame(coding), self._sizes[1:], self._is_directed)
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._model.widths[-1])
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"n_components": self._model.widths[1:]}
+
+    def transform(self, X: Any, layer: int = -1) -> NDArray[np.float32]:
+        """The means of a hidden layer, counted from 1, or back from the top with -1."""
+        with self._working():
+            depth = self._model.depth
+            if layer not in (*range(1, depth + 1), *range(-depth, 0)):
+                raise ValueError(
+                    f"layer must be from 1 to {depth}, or from -1 down, not {layer!r}."
+                )
+            return self._map(self._rows(X), partial(self._hidden_means, layer=layer % (depth + 1)))
+
+    def log_likelihood(self, X: Any, sample_weight: Any = None, tight: bool = False) -> Likelihood:
+        """The variational lower bound that `score` gives or, more slowly, a `tight` one."""
+        found = self._likelihood(X, sample_weight, tight)
+        name = self._tight_method if tight else "variational bound"
+        with self._working():
+            log_z = self._log_z()
+        is_exact = (
+            log_z.method == "exact" if isinstance(log_z, partition.Estimate) else log_z.is_exact
+        )
+        return replace(found, method=f"{name}, {'exact' if is_exact else 'ais'} log Z")
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class DBM(DeepEstimator):
+    """The deep Boltzmann machine (Salakhutdinov and Hinton 2009), which is undirected throughout.
+
+    See `DeepEstimator`, `LayeredEstimator` and `Estimator` for the parameters.
+    """
+
+    _is_directed = False
+    _tight_method = "ais for each row"
+
+    def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
+        return deep_fit.boltzmann_job(self, coding, split, rows)
+
+    def _guess(self) -> mean_field.Guess:
+        return partial(self._model.guess, self._tensors())
+
+    def _hidden_means(self, data: Tensor, layer: int) -> Tensor:
+        machine = self._machine()
+        visible = machine.encode(data).nan_to_num()
+        means = mean_field.posterior(machine, visible, self._guess())[layer - 1]
+        for rows, clamped, streams in conditional.gappy_rows(machine, data):
+            means[rows] = conditional.means(clamped.machine, layer, self._key, streams)
+        return means
+
+    def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
+        machine, parts = self._machine(), []
+        if not is_tight:
+            return log_marginals(machine, data, self._key, Effort(), self._guess())
+        for rows in row_blocks(len(data), conditional.clamping_cost(machine, data)):
+            clamped, streams = (
+                machine.clamp(data[rows], ~data[rows].isnan()),
+                streams_for(data[rows].cpu().numpy()),
+            )
+            rest, errors = partition.of_each_row(clamped.machine, self._key, streams, _ROW_EFFORT)
+            parts.append((clamped.log_weight.cpu().numpy() + rest, errors))
+        values, errors = np.concatenate(parts, axis=1)
+        return values, errors
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class DBN(DeepEstimator):
+    """The deep belief net (thesis 3.3): an RBM on top of directed layers.
+
+    Parameters
+    ----------
+    fine_tune : {"contrastive-wake-sleep", "wake-sleep", None}
+        What follows greedy training (thesis 6.3 and 6.1).
+
+    See `DeepEstimator`, `LayeredEstimator` and `Estimator` for the other parameters.
+    """
+
+    fine_tune: str | None = "contrastive-wake-sleep"
+
+    _is_directed = True
+    _tight_method = "importance-weighted bound"
+
+    def _check_own_arguments(self) -> None:
+        super()._check_own_arguments()
+        if self.fine_tune is not None:
+            arguments.check_choice("fine_tune", self.fine_tune, deep_fit.FINE_TUNING)
+
+    def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
+        return deep_fit.belief_job(self, coding, split, rows)
+
+    def _stack(self) -> Stack:
+        return Stack(self._model, self._tensors())
+
+    def _hidden_means(self, data: Tensor, layer: int) -> Tensor:
+        return self._stack().means(self._fill(data, self._key, draw=False))[layer - 1]
+
+    def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
+        n_paths = _TIGHT_PATHS if is_tight else _PATHS
+        return log_bounds(self._stack(), data, self._key, n_paths, is_tight)
+
+    def _starts(self, data: Tensor, key: int) -> Tensor:
+        return self._hidden_means(data, self._model.depth - 1)
+
+    def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
+        return complete(self._stack(), data, key, _FILLING_ROUNDS, as_mean=not draw)
+
+    def _draw(
+        self, n_samples: int, beta: float, n_steps: int | None, totals: Totals | None, key: int
+    ) -> Tensor:
+        """`beta` is that of the top RBM."""
+        highest = super()._draw(n_samples, beta, n_steps, None, key)
+        draw = drawing(torch.Generator(highest.device).manual_seed(derive(key, "descend")))
+        sizes = None if totals is None else self._tensor(totals[:, None])
+        return self._stack().descend(highest, draw, sizes)[0]

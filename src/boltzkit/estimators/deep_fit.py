@@ -1,0 +1,132 @@
+"""The deep models' defaults. Each run of the loop takes an RBM's, with its share of the time.
+
+docs/deep.md gives the reason for each number.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from boltzkit.estimators import arguments, rbm_fit
+from boltzkit.estimators.base import Job, Part, given
+from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.rbm import RBM
+from boltzkit.fitting import levels
+from boltzkit.fitting.deep_tasks import DBMTask, DBNTask, DeepTask, gains_of
+from boltzkit.fitting.rbm_task import RBMTask
+from boltzkit.fitting.task import Settings, Split
+from boltzkit.models.deep import Deep
+from boltzkit.models.rbm import Restricted
+from boltzkit.storage.rows import Rows
+from boltzkit.units import Bernoulli
+
+if TYPE_CHECKING:
+    from boltzkit.estimators.deep import DBM, DBN, DeepEstimator
+
+FINE_TUNING = "contrastive-wake-sleep", "wake-sleep"
+# Of the time, and of an RBM's learning rate.
+_PRETRAINING_SHARE, _JOINT_RATE = 0.1, 0.4
+_TUNING_SHARE, _TUNING_RATE = 0.25, 0.04
+_SHORT = 0.2
+
+
+def _as_rbm(model: "DeepEstimator", level: int, share: float, **changes: Any) -> RBM:
+    shared = {name: getattr(model, name) for name in RBM().get_params().keys() - {"solver"}}
+    own: dict[str, Any] = {
+        "n_components": model._sizes[level - 1],
+        "max_time": model.max_time and model.max_time * share,
+    }
+    return RBM(**shared | own | changes)
+
+
+def _shares(deep: Deep, total: float) -> Any:
+    """Larger levels get more of the time, though not in proportion."""
+    sizes = np.sqrt(np.multiply(deep.widths[:-1], deep.widths[1:]))
+    return total * sizes / sizes.sum()
+
+
+def _shortened(model: "DeepEstimator", settings: Settings) -> Settings:
+    is_automatic = model.n_iter == "auto" and model.max_time is None
+    return (
+        replace(settings, n_updates=int(settings.n_updates * _SHORT)) if is_automatic else settings
+    )
+
+
+def _structure(model: "DeepEstimator", coding: Coding) -> Deep:
+    deep = model._structure(coding)
+    n_floats = 12 * sum(spec.size for spec in deep.specs().values())
+    arguments.check_memory(n_floats, f"Fitting layers of {deep.widths} units")
+    return deep
+
+
+def _layers(deep: Deep, level: int) -> Restricted:
+    return deep.bottom if level == 1 else Restricted(deep.widths[level - 1], deep.widths[level])
+
+
+def _job(
+    coding: Coding, task: DeepTask, split: Split, settings: Settings, parts: list[Part]
+) -> Job:
+    return Job(coding, task, split, settings, lambda: task.finished(split.train), tuple(parts))
+
+
+def _joint_settings(
+    model: "DeepEstimator", task: DeepTask, split: Split, rows: Rows, share: float, rate: float
+) -> Settings:
+    settings = rbm_fit.fit_settings(_as_rbm(model, 1, share), task, split, rows)
+    return replace(settings, rate=given(model.learning_rate, rate * settings.rate))
+
+
+def boltzmann_job(model: "DBM", coding: Coding, split: Split, rows: Rows) -> Job:
+    deep, train = _structure(model, coding), split.train
+    batch_size, tasks, parts = rbm_fit.batch_size_for(model, len(train)), list[RBMTask](), []
+    for level, share in enumerate(_shares(deep, _PRETRAINING_SHARE), 1):
+        rbm, gains = (
+            _as_rbm(model, level, share, solver="cd", augment=None),
+            gains_of(level, deep.depth),
+        )
+        tasks.append(rbm_fit.make_task(rbm, _layers(deep, level), batch_size, gains=gains))
+        settings = rbm_fit.fit_settings(rbm, tasks[-1], Split(train), train)
+        settings = replace(
+            _shortened(model, settings), rate=given(model.learning_rate, settings.rate / 2)
+        )
+        parts.append(Part(tasks[-1], Split(train), settings))
+        train = levels.lifted(train, tasks[-1], gains[1])
+    task = DBMTask(deep, tasks, rbm_fit.chains_for(model))
+    settings = _joint_settings(model, task, split, rows, 1 - _PRETRAINING_SHARE, _JOINT_RATE)
+    return _job(coding, task, split, settings, parts)
+
+
+def belief_job(model: "DBN", coding: Coding, split: Split, rows: Rows) -> Job:
+    deep, tuning_share = _structure(model, coding), _TUNING_SHARE * (model.fine_tune is not None)
+    batch_size, tasks, parts = rbm_fit.batch_size_for(model, len(split.train)), list[RBMTask](), []
+    # Held-out rows join in the last stage of all, so that they stay unseen until then.
+    own, every = split, split.train if model.fine_tune else rows
+    for level, share in enumerate(_shares(deep, 1 - tuning_share), 1):
+        rbm, start = _as_rbm(model, level, share, **({} if level == 1 else {"augment": None})), None
+        if (
+            tasks
+            and isinstance(tasks[-1].model.visible, Bernoulli)
+            and deep.widths[level] >= deep.widths[level - 2]
+        ):
+            start = partial(levels.turn_over, tasks[-1])
+        tasks.append(rbm_fit.make_task(rbm, _layers(deep, level), batch_size, start=start))
+        parts.append(Part(tasks[-1], own, rbm_fit.fit_settings(rbm, tasks[-1], own, every)))
+        held_out = own.held_out and levels.lifted(own.held_out, tasks[-1])
+        own, every = (
+            Split(levels.lifted(own.train, tasks[-1]), held_out),
+            levels.lifted(every, tasks[-1]),
+        )
+    task = DBNTask(deep, tasks, rbm_fit.chains_for(model), model.fine_tune == FINE_TUNING[0])
+    settings = _shortened(
+        model, _joint_settings(model, task, split, rows, tuning_share or 1, _TUNING_RATE)
+    )
+    settings = replace(settings, search_decay=False, n_sweeps=(max(settings.n_sweeps),) * 2)
+    if model.fine_tune is None:
+        has_joined = any(not e.keeps_held_out for part in parts for e in part.settings.encores)
+        split, settings = (
+            Split(split.train) if has_joined else split,
+            replace(settings, n_updates=0),
+        )
+    return _job(coding, task, split, settings, parts)

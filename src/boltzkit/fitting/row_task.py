@@ -1,0 +1,163 @@
+"""What the tasks of all models of rows share: their costs, their base and their curve."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boltzkit.fitting import covariance
+from boltzkit.fitting.task import Split, Task
+from boltzkit.inference import annealing, enumeration, partition
+from boltzkit.inference.annealing import Base, Doubles
+from boltzkit.inference.partition import Effort, Estimate
+from boltzkit.inference.totals import Climb, Ladder, highest, totals_of
+from boltzkit.learning.contrast import Rule
+from boltzkit.machine import VISIBLE, Machine
+from boltzkit.models.parameters import Parameters
+from boltzkit.models.rbm import WEIGHTS, WORD_BIAS, Restricted, numbered
+from boltzkit.storage.model_file import Arrays
+from boltzkit.storage.rows import Rows
+from boltzkit.units import Bernoulli
+
+PEAKS = "peaks"
+_SCORED_ROWS = 500
+_CURVE_CHAINS, _CURVE_STEPS = 32, 200
+QUICK = Effort(n_chains=4, n_steps=(20,))
+_CLIMB = Climb(n_chains=32, n_sweeps=3, growth=1.05)
+
+
+def sweep_cost(machine: Machine) -> float:
+    """Rough seconds for one sweep of one chain."""
+    n_others = sum(not isinstance(layer.units, Bernoulli) for layer in machine.layers)
+    return (1 + n_others) * (4e-8 + 2e-10 * machine.n_units + 2e-12 * machine.n_links)
+
+
+def _sample_of(rows: Rows) -> Rows:
+    """Rows spread evenly through the data, which may be sorted."""
+    if len(rows) <= _SCORED_ROWS:
+        return rows
+    return rows.subset(np.arange(_SCORED_ROWS) * len(rows) // _SCORED_ROWS)
+
+
+def base_name(layer: int) -> str:
+    return numbered("hidden_base", layer) if layer else "visible_base"
+
+
+class RowTask(Task):
+    """`model` is the level next to the data. Without `n_chains`, the chains restart at the data."""
+
+    def __init__(self, model: Restricted, parameters: Parameters, n_chains: int | None) -> None:
+        self.model, self.parameters, self._n_chains = model, parameters, n_chains
+        self._sweep_cost = sweep_cost(self.machine)
+        self._longest: Rows | None = None
+
+    @property
+    @abstractmethod
+    def machine(self) -> Machine:
+        """The undirected part of the model."""
+
+    @abstractmethod
+    def _means(self, data: Tensor) -> list[Tensor]:
+        """Of each layer of `machine`, given whole rows."""
+
+    @abstractmethod
+    def _log_marginals(self, data: Tensor, key: int) -> Doubles:
+        """Quickly, each row's log-likelihood plus log Z."""
+
+    def arrays(self, values: Tensor | None = None) -> Arrays:
+        arrays = self.parameters.arrays(values)
+        if WORD_BIAS in arrays:
+            arrays[WEIGHTS] += arrays.pop(WORD_BIAS)
+        return arrays
+
+    def finished(self, rows: Rows) -> Arrays:
+        """The model, with what its log Z will need to know of the training rows."""
+        extras = {base_name(k): base for k, base in enumerate(self.base(rows))}
+        extras |= {} if (peaks := self.peaks(rows, 20_000)) is None else {PEAKS: peaks}
+        return self.arrays() | {name: part.cpu().numpy().copy() for name, part in extras.items()}
+
+    def _tensor(self, array: Any) -> Tensor:
+        return torch.tensor(array, dtype=self.parameters.dtype, device=self.parameters.device)
+
+    def _some_means(self, rows: Rows) -> list[Tensor]:
+        block = rows.take(np.arange(min(len(rows), 200)) * len(rows) // min(len(rows), 200))
+        return self._means(self._tensor(np.where(np.isnan(block), rows.mean, block)))
+
+    def _start_chains(self, rule: Rule, rows: Rows) -> None:
+        for k, means in enumerate(self._some_means(rows)):
+            state = rule.tensors()[f"chains{k}"]
+            state.copy_(means[torch.arange(len(state)) % len(means)])
+
+    def base(self, rows: Rows) -> Base:
+        """The independent units that fit the data, from which AIS starts."""
+        machine, means = self.machine, [m.mean(0, keepdim=True) for m in self._some_means(rows)]
+        counts = [20.0] * len(means)
+        if machine.layers[VISIBLE].units is self.model.visible:
+            means[0], counts[0] = machine.encode(self._tensor(rows.mean[None])), rows.n_effective
+        return annealing.base_from_means(machine, means, counts)
+
+    def peaks(self, rows: Rows, n_rows: int) -> Tensor | None:
+        """For counts, the highest modes among those of about `n_rows` rows, the longest first."""
+        if self.machine.layers[VISIBLE].totals is None:
+            return None
+        if self._longest is None:
+            totals = [totals_of(self.machine, self._tensor(block)) for _, block in rows.blocks()]
+            self._longest = rows.subset(np.argsort(-np.concatenate(totals), kind="stable"))
+        some, machine = (
+            self._longest.subset(np.arange(min(n_rows, len(rows)))),
+            self.machine.folded(),
+        )
+        means = (self._means(self._tensor(block).nan_to_num()) for _, block in some.blocks())
+        return highest(machine, torch.cat([highest(machine, torch.cat(m[1::2], 1)) for m in means]))
+
+    def fix(self, data: Rows, key: int) -> None:
+        self.parameters.assign(covariance.for_rows(self.model, data, key))
+
+    def update_cost(self, batch_size: int, n_sweeps: float) -> float:
+        n_chains = self._n_chains or batch_size
+        n_sweeps += 6 if self.model.has_word_bias else 2  # The offers to chains of counts.
+        return 2e-5 + self._sweep_cost * (100 + 2 * batch_size + n_chains * n_sweeps)
+
+    def filling_cost(self, batch_size: int) -> float:
+        """What gaps add to an update."""
+        model = self.model
+        of_row = 8 * self._sweep_cost + model.is_correlated * 4e-11 * model.n_reals**3
+        return 5e-4 + batch_size * of_row
+
+    def least_score_cost(self, held_out: Rows) -> float:
+        n_rows = len(held_out) * (200 if held_out.has_gaps else 12)
+        n_steps = _CURVE_STEPS * (1 if self.machine.layers[VISIBLE].totals is None else 20)
+        return 2e-3 + self._sweep_cost * (n_rows + 2 * _CURVE_CHAINS * n_steps)
+
+    def _log_partition(self, base: Base, key: int, budget: float) -> Estimate:
+        if 1e-9 * enumeration.cost(self.machine) < max(budget, 3e-4):
+            return partition.exact(self.machine)
+        n_steps = int(budget / (2 * self._sweep_cost * _CURVE_CHAINS))
+        n_steps = int(np.clip(n_steps, 2, 100 * _CURVE_STEPS))
+        return partition.annealed(self.machine, base, key, n_steps, _CURVE_CHAINS)
+
+    def score(self, split: Split, key: int, budget: float) -> dict[str, float]:
+        machine, base = self.machine, self.base(split.train)
+        has_totals = machine.layers[VISIBLE].totals is not None
+        shared = (
+            Ladder(machine, base, key, _CLIMB, self.peaks(split.train, 1000))
+            if has_totals
+            else self._log_partition(base, key, budget)
+        )
+
+        def mean(rows: Rows) -> tuple[float, float]:
+            blocks = (self._tensor(block) for _, block in rows.blocks())
+            parts = [(self._log_marginals(b, key), totals_of(machine, b)) for b in blocks]
+            values, totals = map(np.concatenate, zip(*parts, strict=True))
+            shares = np.ones(len(rows)) if rows.weights is None else rows.weights
+            shares = shares / shares.sum()
+            log_z = (
+                shared.log_partitions(totals, shares)[1] if isinstance(shared, Ladder) else shared
+            )
+            return float(values @ shares) - log_z.value, log_z.stderr
+
+        value, stderr = mean(split.held_out)
+        on_training = mean(_sample_of(split.train))[0]
+        return {"log_likelihood": value, "stderr": stderr, "train_log_likelihood": on_training}
