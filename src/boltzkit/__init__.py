@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from boltzkit.estimators.ratings import RatingRBM
     from boltzkit.estimators.rbm import RBM
     from boltzkit.estimators.saving import load
+    from boltzkit.estimators.stack import RecursiveStack, Stack
     from boltzkit.estimators.temporal import CRBM, RNNRBM, RTRBM, TRBM
     from boltzkit.estimators.wrbm import WRBM
 
@@ -23,6 +24,8 @@ __all__ = [
     "TRBM",
     "WRBM",
     "RatingRBM",
+    "RecursiveStack",
+    "Stack",
     "load",
     "similarity_groups",
     "similarity_weights",
@@ -38,6 +41,8 @@ MODELS = {
     "RTRBM": "boltzkit.estimators.temporal",
     "RNNRBM": "boltzkit.estimators.temporal",
     "WRBM": "boltzkit.estimators.wrbm",
+    "Stack": "boltzkit.estimators.stack",
+    "RecursiveStack": "boltzkit.estimators.stack",
     "RatingRBM": "boltzkit.estimators.ratings",
 }
 _HOMES = MODELS | {

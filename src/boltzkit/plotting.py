@@ -1,6 +1,7 @@
 """Pictures of models and samples. Each function draws on Matplotlib axes and returns them."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -116,6 +117,17 @@ def lag_links(model: Any, ax: Axes | None = None) -> Axes:
 def sequence(model: Any, frames: Any, ax: Axes | None = None) -> Axes:
     """One sequence: its frames in turn if they are images, or else a row for each frame."""
     return _draw_rows(model, _levels(model, frames), "frame", ax, "gray")
+
+
+def strips(model: Any, rows: Mapping[str, Any], ax: Axes | None = None) -> Axes:
+    """A named row of images for each entry, such as the frames of a video. All are as long."""
+    shape, n_columns = video_shape(model), len(next(iter(rows.values())))
+    tiles = np.concatenate([_levels(model, images).reshape(-1, *shape) for images in rows.values()])
+    ax = _axes(ax, (9, 0.3 + 7.5 * len(rows) / n_columns * shape[0] / shape[1]))
+    ax.imshow(mosaic(tiles, n_columns), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    ax.set_xticks([])
+    ax.set_yticks((np.arange(len(rows)) + 0.5) * (shape[0] + 1) - 1, list(rows), parse_math=False)
+    return ax
 
 
 def save_gif(model: Any, videos: Any, path: PathLike, n_columns: int | None = None) -> None:

@@ -76,6 +76,30 @@ def demo(
 
 
 @app.command()
+def thesis(
+    out: Annotated[Path, Option(help="A folder for the results.")] = Path("boltzkit-thesis"),
+    models: Annotated[
+        str, Option(help="Any of these, joined by commas.")
+    ] = "trbm,crbm,hidden-links,wrbm,multigrid,mixed",
+    max_time: Annotated[
+        float | None, Option(help="Seconds for a model. [default: 180; no limit for the thesis's]")
+    ] = None,
+    optimiser: Literal["adam", "thesis"] = "adam",
+    pretrain: Annotated[bool, Option(help="Train the layers one by one first.")] = True,
+    jobs: Jobs = None,
+) -> None:
+    """Rerun the experiments of Sutskever's thesis: a table, sample GIFs and its figure 7.1."""
+    from boltzkit.cli.thesis import MODELS, Sizes, rerun
+
+    if unknown := [name for name in models.split(",") if name not in MODELS]:
+        raise ValueError(f"--models takes {', '.join(MODELS)}, not {unknown[0]!r}.")
+    out.mkdir(parents=True, exist_ok=True)
+    seconds = 180 if max_time is None and optimiser == "adam" else max_time
+    options = {"optimiser": optimiser, "pretrain": pretrain, "n_jobs": jobs}
+    rerun(out, models.split(","), seconds, Sizes(), **options)
+
+
+@app.command()
 def fit(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The model file, a .safetensors.")],

@@ -35,6 +35,14 @@ def _place_apart(n_videos: int, n_balls: int, radius: float, generator: Any) -> 
     raise ValueError(f"{n_balls} balls of radius {radius} hardly fit apart in the 10 x 10 box.")
 
 
+def _motion(places: Any, velocities: Any, radius: float, n_frames: int) -> NDArray[np.float64]:
+    states, unseen = [], np.zeros((len(places), 1), np.float32)
+    for _ in range(n_frames):
+        states.append(np.concatenate([places, velocities], 2))
+        film(*crew(0), places, velocities, float(radius), 1, unseen)
+    return np.stack(states, 1)
+
+
 def bouncing_balls(
     n_videos: int = 100,
     n_frames: int = 100,
@@ -42,8 +50,12 @@ def bouncing_balls(
     size: int = 20,
     radius: float = 2.0,
     random_state: Any = None,
-) -> Videos:
-    """Grey videos of the shape (n_videos, n_frames, size * size), of balls in a 10 x 10 box."""
+    return_motion: bool = False,
+) -> Any:
+    """Grey videos of the shape (n_videos, n_frames, size * size), of balls in a 10 x 10 box.
+
+    `return_motion` adds each ball's place and velocity, as (video, frame, ball, [y, x, dy, dx]).
+    """
     for name, count in {"n_videos": n_videos, "n_frames": n_frames, "size": size}.items():
         arguments.check_count(name, count)
     arguments.check_count("n_balls", n_balls)
@@ -54,9 +66,11 @@ def bouncing_balls(
     velocities = generator.normal(size=places.shape)
     velocities *= _SPEED / np.linalg.norm(velocities, axis=(1, 2), keepdims=True)
     frames = np.zeros((n_videos * n_frames, size * size), np.float32)
+    motion = _motion(places.copy(), velocities.copy(), radius, n_frames) if return_motion else None
     with threads():
         film(*crew(10 * frames.size), places, velocities, float(radius), size, frames)
-    return frames.reshape(n_videos, n_frames, -1)
+    videos = frames.reshape(n_videos, n_frames, -1)
+    return (videos, motion) if return_motion else videos
 
 
 def endless_balls(

@@ -45,6 +45,16 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
+def check_layer(layer: Any, depth: int) -> int:
+    """A hidden layer, counted from 1 or back from the top with -1, as counted from 1."""
+    if not _is_number(layer, numbers.Integral) or not 1 <= abs(layer) <= depth:
+        raise ValueError(
+            f"This model has {depth} hidden layer(s), so layer must be from 1 to {depth}, or "
+            f"from -1 down, not {layer!r}."
+        )
+    return int(layer % (depth + 1))
+
+
 def check_learning_rate(rate: Any) -> None:
     check_real("learning_rate", rate, "(0, inf)", "auto")
     if rate != "auto" and rate > MAX_LEARNING_RATE:

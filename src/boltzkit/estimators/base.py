@@ -32,11 +32,12 @@ def given(value: Any, default: Any) -> Any:
 
 @dataclass(frozen=True)
 class Part:
-    """One run of the training loop, with all its stages."""
+    """One run of the training loop, with all its stages. `prepare` is called just before it."""
 
     task: Task
     split: Split
     settings: Settings
+    prepare: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -228,6 +229,8 @@ class Estimator(BaseEstimator, ABC):
 
         for number, part in enumerate(parts):
             own_key = derive(key, "part", number) if part.task is not job.task else key
+            if part.prepare and number >= len(done):
+                part.prepare()
             if saved and number < len(done):
                 part.task.fix(part.split.train, own_key)
                 part.task.parameters.values.copy_(torch.from_numpy(saved.arrays[f"part{number}"]))

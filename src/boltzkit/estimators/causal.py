@@ -1,8 +1,7 @@
 """The methods of every causal sequence model. Only `denoise` looks ahead."""
 
-import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,16 +12,14 @@ from torch import Tensor
 from boltzkit.estimators import arguments
 from boltzkit.estimators.base import given
 from boltzkit.estimators.coding import Coding
-from boltzkit.estimators.containers import as_frame, frame_kind
-from boltzkit.estimators.sequence_base import SequenceEstimator
-from boltzkit.estimators.stream import Stream
+from boltzkit.estimators.forecasting import Forecaster
 from boltzkit.evaluation import filtering, frames
+from boltzkit.evaluation.following import FilterFollower, Follower
 from boltzkit.evaluation.frames import Frames
 from boltzkit.fitting.sequence_tasks import CausalTask
 from boltzkit.inference import conditional
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.gibbs import row_blocks
-from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Effort
 from boltzkit.models import prediction
 from boltzkit.models.causal import Causal, Filter
@@ -32,12 +29,12 @@ from boltzkit.storage.lanes import Lanes
 from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
 
-_SAMPLING_SWEEPS, _FUTURES = 50, 32
+_SAMPLING_SWEEPS = 50
 _WIDEST_TREND = 2048
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class CausalEstimator(SequenceEstimator):
+class CausalEstimator(Forecaster):
     """Trained by CD-k, because every frame has a machine of its own."""
 
     @abstractmethod
@@ -103,27 +100,15 @@ class CausalEstimator(SequenceEstimator):
 
             return form.split(self._each_frame(data, self._n_features_out, features))
 
-    def predict_next(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
-        """The mean of each frame, given only the frames before it."""
-        with self._working():
-            form, data = self._read(X, lengths, inputs)
-            predict = prediction.Predictor(self._key)
-            means = self._each_frame(
-                data, self._model.frame.n_visible, lambda part: predict(part.machine)
-            )
-            return self._as_frames(form, means)
+    def _predictions(self, data: Sequences) -> Block:
+        predict, width = prediction.Predictor(self._key), self._model.frame.n_visible
+        return self._each_frame(data, width, lambda part: predict(part.machine))
 
-    def residuals(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
-        """Each value minus its prediction, in standard deviations. A missing value gives NaN."""
-        with self._working():
-            form, data = self._read(X, lengths, inputs)
+    def _residuals(self, data: Sequences) -> Block:
+        def standardise(part: Frames) -> Tensor:
+            return prediction.residuals(part.machine, part.visible, self._key)
 
-            def standardise(part: Frames) -> Block:
-                found = prediction.residuals(part.machine, part.visible, self._key)
-                return self._coding.book.residuals(found.cpu().numpy())
-
-            values = self._each_frame(data, self._coding.width, standardise)
-            return form.split(self._coding.like(values, form.joined, has_labels=False))
+        return self._each_frame(data, self._model.frame.n_visible, standardise)
 
     def impute(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
         """`X` with each NaN set to its mean, given the past and the rest of its frame."""
@@ -132,24 +117,19 @@ class CausalEstimator(SequenceEstimator):
             filled = self._each_frame(data, self._model.frame.n_visible, lambda part: part.filled)
             return form.split(self._coding.fill(form.joined, filled))
 
-    def _frame_scores(self, data: Sequences) -> Doubles:
+    def _scores_and_errors(self, data: Sequences) -> Doubles:
         def scores(part: Frames) -> Doubles:
-            both = frames.log_likelihoods(
-                part.machine, part.visible, part.times, self._key, Effort()
-            )
-            return np.column_stack(both)
+            rows = part.machine, part.visible, part.times
+            return np.column_stack(frames.log_likelihoods(*rows, self._key, Effort()))
 
-        values, errors = self._each_frame(data, 2, scores, np.float64).T
-        return np.stack([values + self._coding.log_jacobians(data.frames), errors])
+        return self._each_frame(data, 2, scores, np.float64).T
 
-    def score_frames(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Any:
-        """log p(frame | past) for each frame, in nats. Low means surprising."""
-        with self._working():
-            form, data = self._read(X, lengths, inputs)
-            return form.split(self._frame_scores(data)[0].copy())
+    def _frame_scores(self, data: Sequences) -> Doubles:
+        return self._scores_and_errors(data)[0]
 
     def _totals(self, data: Sequences) -> tuple[Doubles, float, str]:
-        values, errors = self._frame_scores(data)
+        values, errors = self._scores_and_errors(data)
+        values = values + self._coding.log_jacobians(data.frames)
         owners = np.repeat(np.arange(len(data.lengths)), data.lengths)
         totals = np.bincount(owners, values, len(data.lengths)).astype(np.float64)
         return totals, float(np.linalg.norm(errors)), "ais" if errors.any() else "exact"
@@ -157,14 +137,10 @@ class CausalEstimator(SequenceEstimator):
     def _unseen_error(self, data: Sequences) -> float:
         return frames.audit(self._filter(), data, self._key)
 
-    def _denoised(self, data: Sequences) -> Block:
+    def _denoised(self, data: Sequences, layer: int) -> Block:
         clean = np.empty((len(data.frames), self._model.frame.n_visible), np.float32)
         filtering.denoise(self._filter(), data, clean, self._key)
         return clean
-
-    def _future_inputs(self, inputs: Any, n_sequences: int, n_frames: int, name: str) -> Tensor:
-        known = self._inputs(self._coding, inputs, np.full(n_sequences, n_frames), name)
-        return self._tensor(known).view(n_sequences, n_frames, known.shape[1])
 
     def sample(
         self,
@@ -196,65 +172,22 @@ class CausalEstimator(SequenceEstimator):
             )  # fmt: skip
             return self._as_sequences(torch.stack([frame for frame, _ in steps], 1))
 
-    def forecast(
-        self,
-        X: Any,
-        n_frames: int = 50,
-        n_samples: int | None = None,
-        *,
-        lengths: Any = None,
-        inputs: Any = None,
-        future_inputs: Any = None,
-        random_state: Any = None,
-    ) -> Any:
-        """The mean of the next `n_frames` after each sequence, over 32 sampled futures.
+    def _futures(
+        self, data: Sequences, known: Tensor, key: int, n_futures: int, as_mean: bool
+    ) -> Iterator[Tensor]:
+        model = self._filter()
+        states = frames.last_states(model, data, self._key)
+        for rows in row_blocks(len(known), 8 * n_futures * self._coding.book.n_units):
+            which = torch.arange(rows.start, rows.stop).repeat_interleave(n_futures)
+            # For a mean, all sequences share their noise, so none depends on the others.
+            streams = np.arange(rows.start * n_futures, rows.stop * n_futures)
+            steps = prediction.generate(
+                model, [state[which] for state in states], known[which], key, _SAMPLING_SWEEPS,
+                is_grey=self._coding.is_grey, totals=self._coding.book.totals,
+                streams=streams % n_futures if as_mean else streams,
+            )  # fmt: skip
+            kept = [conditional.average_chains(m, n_futures) if as_mean else f for f, m in steps]
+            yield torch.stack(kept, 1).unflatten(0, (rows.stop - rows.start, -1))
 
-        With `n_samples`, that many futures themselves, on a new first axis.
-        """
-        arguments.check_count("n_samples", n_samples, 1, None)
-        with self._working():
-            form, data = self._read(X, lengths, inputs)
-            n_sequences, n_futures = len(data.lengths), n_samples or _FUTURES
-            self._check_generation(n_sequences * (n_samples or 1), n_frames)
-            model, known = (
-                self._filter(),
-                self._future_inputs(future_inputs, n_sequences, n_frames, "future_inputs"),
-            )
-            is_fixed = n_samples is None and random_state is None
-            key = derive(self._key, "forecast") if is_fixed else self._fresh_key(random_state)
-            states, parts = frames.last_states(model, data, self._key), []
-            for rows in row_blocks(n_sequences, 8 * n_futures * self._coding.book.n_units):
-                which = torch.arange(rows.start, rows.stop).repeat_interleave(n_futures)
-                # For a mean, all sequences share their noise, so none depends on the others.
-                streams = np.arange(rows.start * n_futures, rows.stop * n_futures)
-                streams = streams if n_samples else streams % n_futures
-                steps = prediction.generate(
-                    model, [state[which] for state in states], known[which], key, _SAMPLING_SWEEPS,
-                    is_grey=self._coding.is_grey, totals=self._coding.book.totals, streams=streams,
-                )  # fmt: skip
-                kept = [
-                    f if n_samples else conditional.average_chains(m, n_futures) for f, m in steps
-                ]
-                parts.append(torch.stack(kept, 1).unflatten(0, (rows.stop - rows.start, -1)))
-            futures = torch.cat(parts).transpose(0, 1).flatten(1, 2).cpu().numpy()
-            results = [self._as_future(form, future, n_frames) for future in futures]
-        if n_samples is None:
-            return results[0]
-        return np.stack(results) if isinstance(results[0], np.ndarray) else results
-
-    def _as_future(self, form: Any, values: Block, n_frames: int) -> Any:
-        coding, lengths = self._coding, np.full(len(form.lengths), n_frames)
-        values, frame = coding.decode(values), as_frame(form.joined)
-        if frame is None:
-            is_known = math.prod(form.joined.shape[1:]) == coding.width
-            shape = form.joined.shape[1:] if is_known else coding.shape
-            return form.split(values.reshape(-1, *shape), lengths)
-        kind = frame_kind(form.parts[0] if form.parts else form.joined)
-        parts = np.split(coding.arrange(values, frame), len(lengths) if form.parts else 1)
-        tables = [coding.frame(kind, part, frame.columns) for part in parts]
-        return tables if form.parts else tables[0]
-
-    def stream(self, learn: bool = False) -> Stream:
-        """Take one sequence a frame at a time, in constant memory. `learn` keeps training on it."""
-        with self._working():
-            return Stream(self, learn)
+    def _follower(self) -> Follower:
+        return FilterFollower(self._filter(), self._key)

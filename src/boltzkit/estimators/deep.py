@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,12 +21,15 @@ from boltzkit.evaluation.likelihood import Likelihood, log_marginals
 from boltzkit.fitting.task import Split
 from boltzkit.inference import conditional, mean_field, partition
 from boltzkit.inference.gibbs import row_blocks
-from boltzkit.inference.keys import derive, streams_for
+from boltzkit.inference.keys import streams_for
 from boltzkit.inference.partition import Effort
 from boltzkit.inference.totals import Totals
+from boltzkit.machine import Machine
+from boltzkit.models import dreams
 from boltzkit.models.completion import complete
 from boltzkit.models.deep import Deep
-from boltzkit.models.stack import Stack, drawing
+from boltzkit.models.rbm import Restricted
+from boltzkit.models.stack import Stack, Stacked
 from boltzkit.storage.rows import Rows
 
 _PATHS, _TIGHT_PATHS, _FILLING_ROUNDS = 16, 256, 200
@@ -41,7 +45,6 @@ class DeepEstimator(RowEstimator):
     """
 
     n_components: Any = field(default=(256, 256), kw_only=False)
-    _is_directed: ClassVar[bool]
     _tight_method: ClassVar[str]
 
     @abstractmethod
@@ -60,8 +63,9 @@ class DeepEstimator(RowEstimator):
         self._check_size()
         arguments.check_choice("hidden", self.hidden, ("auto", "bernoulli"))
 
-    def _structure(self, coding: Coding) -> Deep:
-        return Deep(self._frame(coding), self._sizes[1:], self._is_directed)
+    def _levels(self, coding: Coding) -> tuple[Restricted, ...]:
+        """Each pair of neighbouring layers, as an RBM."""
+        return self._frame(coding), *(Restricted(a, b) for a, b in pairwise(self._sizes))
 
     @property
     def _n_features_out(self) -> int:
@@ -73,12 +77,8 @@ class DeepEstimator(RowEstimator):
     def transform(self, X: Any, layer: int = -1) -> NDArray[np.float32]:
         """The means of a hidden layer, counted from 1, or back from the top with -1."""
         with self._working():
-            depth = self._model.depth
-            if layer not in (*range(1, depth + 1), *range(-depth, 0)):
-                raise ValueError(
-                    f"layer must be from 1 to {depth}, or from -1 down, not {layer!r}."
-                )
-            return self._map(self._rows(X), partial(self._hidden_means, layer=layer % (depth + 1)))
+            layer = arguments.check_layer(layer, len(self._model.widths) - 1)
+            return self._map(self._rows(X), partial(self._hidden_means, layer=layer))
 
     def log_likelihood(self, X: Any, sample_weight: Any = None, tight: bool = False) -> Likelihood:
         """The variational lower bound that `score` gives or, more slowly, a `tight` one."""
@@ -99,11 +99,13 @@ class DBM(DeepEstimator):
     See `DeepEstimator`, `LayeredEstimator` and `Estimator` for the parameters.
     """
 
-    _is_directed = False
     _tight_method = "ais for each row"
 
     def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
         return deep_fit.boltzmann_job(self, coding, split, rows)
+
+    def _structure(self, coding: Coding) -> Deep:
+        return Deep(self._frame(coding), self._sizes[1:])
 
     def _guess(self) -> mean_field.Guess:
         return partial(self._model.guess, self._tensors())
@@ -145,29 +147,37 @@ class DBN(DeepEstimator):
 
     fine_tune: str | None = "contrastive-wake-sleep"
 
-    _is_directed = True
     _tight_method = "importance-weighted bound"
 
     def _check_own_arguments(self) -> None:
         super()._check_own_arguments()
-        if self.fine_tune is not None:
-            arguments.check_choice("fine_tune", self.fine_tune, deep_fit.FINE_TUNING)
+        deep_fit.check_fine_tune(self.fine_tune)
 
     def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
         return deep_fit.belief_job(self, coding, split, rows)
 
     def _stack(self) -> Stack:
-        return Stack(self._model, self._tensors())
+        return self._model.bind(self._tensors())
+
+    def _structure(self, coding: Coding) -> Stacked:
+        return Stacked(self._levels(coding))
+
+    def _machine(self) -> Machine:
+        return self._stack().top.machine(torch.empty(0))
+
+    def _machine_sizes(self) -> tuple[int, ...]:
+        return self._sizes[-2:]
 
     def _hidden_means(self, data: Tensor, layer: int) -> Tensor:
-        return self._stack().means(self._fill(data, self._key, draw=False))[layer - 1]
+        whole = self._fill(data, self._key, draw=False)
+        return self._stack().up_to(layer).features(whole[:, None])[:, 0]
 
     def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
         n_paths = _TIGHT_PATHS if is_tight else _PATHS
         return log_bounds(self._stack(), data, self._key, n_paths, is_tight)
 
     def _starts(self, data: Tensor, key: int) -> Tensor:
-        return self._hidden_means(data, self._model.depth - 1)
+        return self._hidden_means(data, len(self._model.models) - 1)
 
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
         return complete(self._stack(), data, key, _FILLING_ROUNDS, as_mean=not draw)
@@ -177,6 +187,5 @@ class DBN(DeepEstimator):
     ) -> Tensor:
         """`beta` is that of the top RBM."""
         highest = super()._draw(n_samples, beta, n_steps, None, key)
-        draw = drawing(torch.Generator(highest.device).manual_seed(derive(key, "descend")))
         sizes = None if totals is None else self._tensor(totals[:, None])
-        return self._stack().descend(highest, draw, sizes)[0]
+        return dreams.descend(self._stack(), highest[:, None], 1, key, 1, sizes)[0][:, 0]

@@ -18,7 +18,7 @@ from boltzkit.fitting.deep_tasks import DBMTask, DBNTask, DeepTask, gains_of
 from boltzkit.fitting.rbm_task import RBMTask
 from boltzkit.fitting.task import Settings, Split
 from boltzkit.models.deep import Deep
-from boltzkit.models.rbm import Restricted
+from boltzkit.models.stack import Stacked
 from boltzkit.storage.rows import Rows
 from boltzkit.units import Bernoulli
 
@@ -32,6 +32,11 @@ _TUNING_SHARE, _TUNING_RATE = 0.25, 0.04
 _SHORT = 0.2
 
 
+def check_fine_tune(fine_tune: Any) -> None:
+    if fine_tune is not None:
+        arguments.check_choice("fine_tune", fine_tune, FINE_TUNING)
+
+
 def _as_rbm(model: "DeepEstimator", level: int, share: float, **changes: Any) -> RBM:
     shared = {name: getattr(model, name) for name in RBM().get_params().keys() - {"solver"}}
     own: dict[str, Any] = {
@@ -41,7 +46,7 @@ def _as_rbm(model: "DeepEstimator", level: int, share: float, **changes: Any) ->
     return RBM(**shared | own | changes)
 
 
-def _shares(deep: Deep, total: float) -> Any:
+def _shares(deep: Deep | Stacked, total: float) -> Any:
     """Larger levels get more of the time, though not in proportion."""
     sizes = np.sqrt(np.multiply(deep.widths[:-1], deep.widths[1:]))
     return total * sizes / sizes.sum()
@@ -54,15 +59,9 @@ def _shortened(model: "DeepEstimator", settings: Settings) -> Settings:
     )
 
 
-def _structure(model: "DeepEstimator", coding: Coding) -> Deep:
-    deep = model._structure(coding)
+def _check_memory(deep: Deep | Stacked) -> None:
     n_floats = 12 * sum(spec.size for spec in deep.specs().values())
     arguments.check_memory(n_floats, f"Fitting layers of {deep.widths} units")
-    return deep
-
-
-def _layers(deep: Deep, level: int) -> Restricted:
-    return deep.bottom if level == 1 else Restricted(deep.widths[level - 1], deep.widths[level])
 
 
 def _job(
@@ -79,14 +78,15 @@ def _joint_settings(
 
 
 def boltzmann_job(model: "DBM", coding: Coding, split: Split, rows: Rows) -> Job:
-    deep, train = _structure(model, coding), split.train
+    deep, train, layers = model._structure(coding), split.train, model._levels(coding)
+    _check_memory(deep)
     batch_size, tasks, parts = rbm_fit.batch_size_for(model, len(train)), list[RBMTask](), []
     for level, share in enumerate(_shares(deep, _PRETRAINING_SHARE), 1):
         rbm, gains = (
             _as_rbm(model, level, share, solver="cd", augment=None),
-            gains_of(level, deep.depth),
+            gains_of(level, len(layers)),
         )
-        tasks.append(rbm_fit.make_task(rbm, _layers(deep, level), batch_size, gains=gains))
+        tasks.append(rbm_fit.make_task(rbm, layers[level - 1], batch_size, gains=gains))
         settings = rbm_fit.fit_settings(rbm, tasks[-1], Split(train), train)
         settings = replace(
             _shortened(model, settings), rate=given(model.learning_rate, settings.rate / 2)
@@ -99,7 +99,9 @@ def boltzmann_job(model: "DBM", coding: Coding, split: Split, rows: Rows) -> Job
 
 
 def belief_job(model: "DBN", coding: Coding, split: Split, rows: Rows) -> Job:
-    deep, tuning_share = _structure(model, coding), _TUNING_SHARE * (model.fine_tune is not None)
+    deep, layers = model._structure(coding), model._levels(coding)
+    _check_memory(deep)
+    tuning_share = _TUNING_SHARE * (model.fine_tune is not None)
     batch_size, tasks, parts = rbm_fit.batch_size_for(model, len(split.train)), list[RBMTask](), []
     # Held-out rows join in the last stage of all, so that they stay unseen until then.
     own, every = split, split.train if model.fine_tune else rows
@@ -111,7 +113,7 @@ def belief_job(model: "DBN", coding: Coding, split: Split, rows: Rows) -> Job:
             and deep.widths[level] >= deep.widths[level - 2]
         ):
             start = partial(levels.turn_over, tasks[-1])
-        tasks.append(rbm_fit.make_task(rbm, _layers(deep, level), batch_size, start=start))
+        tasks.append(rbm_fit.make_task(rbm, layers[level - 1], batch_size, start=start))
         parts.append(Part(tasks[-1], own, rbm_fit.fit_settings(rbm, tasks[-1], own, every)))
         held_out = own.held_out and levels.lifted(own.held_out, tasks[-1])
         own, every = (

@@ -146,7 +146,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def _check_unchanged(self) -> None:
         now, before = self._structure(self._coding), self._model
-        if now.specs() != before.specs() or self.hidden != self._fitted_with["hidden"]:
+        if now.specs() != before.specs() or self.hidden != self._fitted_with.get("hidden", "auto"):
             raise ValueError("The arguments no longer describe the fitted model. Call fit instead.")
 
     def _is_stored_as_shown(self) -> bool:

@@ -34,11 +34,12 @@ class RowDensity(LayeredEstimator):
             state["_known_log_z"] = None  # Its chains are views of a kernel's buffers.
         return state
 
+    def _machine_sizes(self) -> tuple[int, ...]:
+        """Of the layers of the model's undirected part."""
+        return self._coding.book.n_units, *self._sizes
+
     def _optional_arrays(self) -> dict[str, tuple[int, ...]]:
-        sizes = self._coding.book.n_units, *self._sizes
-        sizes = (
-            sizes[-2:] if getattr(self._structure(self._coding), "is_directed", False) else sizes
-        )
+        sizes = self._machine_sizes()
         shapes = {base_name(k): (1, size) for k, size in enumerate(sizes)}
         return shapes | {PEAKS: (N_PEAKS, sum(sizes[1::2]))}
 

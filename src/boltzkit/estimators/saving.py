@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 import boltzkit
 from boltzkit.storage import model_file
@@ -23,6 +24,8 @@ def _plain(value: Any) -> Any:
     """An argument as JSON. Code is recorded by name, and a generator not at all."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
+    if isinstance(value, BaseEstimator):
+        return {"model": _kind(value), "arguments": saved_arguments(value)}
     if isinstance(value, Fraction):
         return {"fraction": [value.numerator, value.denominator]}
     if isinstance(value, Mapping):
@@ -37,11 +40,16 @@ def _plain(value: Any) -> Any:
 
 
 def _rich(value: Any) -> Any:
+    if isinstance(value, dict) and "model" in value:
+        if value["model"] not in boltzkit.MODELS:
+            raise ValueError(f"it holds a {value['model']}, which needs a newer boltzkit")
+        given = {name: _rich(item) for name, item in value["arguments"].items()}
+        return getattr(boltzkit, value["model"])(**given)
     if isinstance(value, dict) and "pairs" in value:
         return dict(value["pairs"])
     if isinstance(value, dict):
         return Fraction(*value["fraction"]) if "fraction" in value else None
-    return tuple(value) if isinstance(value, list) else value
+    return tuple(map(_rich, value)) if isinstance(value, list) else value
 
 
 def saved_arguments(model: Any) -> dict[str, Any]:
@@ -85,12 +93,7 @@ def load(path: PathLike) -> Any:
     """Open a model that `save` or a checkpoint wrote. No code in the file is ever run."""
     description, arrays = model_file.read(path)
     try:
-        if description["model"] not in boltzkit.MODELS:
-            raise ValueError(f"it holds a {description['model']}, which needs a newer boltzkit")
-        given = description["arguments"].items()
-        model = getattr(boltzkit, description["model"])(
-            **{name: _rich(value) for name, value in given}
-        )
+        model = _rich({name: description[name] for name in ("model", "arguments")})
         model._restore(
             description, {k: v for k, v in arrays.items() if not k.startswith(_FIT_PREFIX)}
         )

@@ -17,7 +17,7 @@ from boltzkit.estimators.codebook import BERNOULLI
 from boltzkit.estimators.coding import PLENTY, Coding
 from boltzkit.estimators.containers import make_frame
 from boltzkit.estimators.layered import LayeredEstimator
-from boltzkit.estimators.sequence_fit import Habits
+from boltzkit.estimators.sequence_fit import Habits, Supply
 from boltzkit.estimators.sequence_forms import Form, read_form, read_inputs
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr
 from boltzkit.fitting.progress import is_wanted
@@ -72,7 +72,7 @@ class SequenceEstimator(LayeredEstimator):
         """Each sequence's log-likelihood, the standard error of their sum, and the method."""
 
     @abstractmethod
-    def _denoised(self, data: Sequences) -> Block: ...
+    def _denoised(self, data: Sequences, layer: int) -> Block: ...
 
     def _check_arguments(self) -> None:
         arguments.check_count("window", self.window, 1, "auto")
@@ -173,18 +173,20 @@ class SequenceEstimator(LayeredEstimator):
                 )
                 if held_out.n_frames == 0:
                     raise ValueError("X_valid has no frames.")
-            task, whole = self._prepare(coding, data)
             fresh = (self._read(more, None, None, coding)[1] for more in X) if is_endless else None
             augment = self.augment and coding.around(self.augment)
             scored = (held_out or train).rows
             offset = float(coding.log_jacobians(scored).sum() / max(1, scored.is_observed.sum()))
-            split = Split(
-                replace(whole, data=train, fresh=fresh, augment=augment), held_out, offset
-            )
-            settings = sequence_fit.fit_settings(self, self._habits(coding), task, split, whole)
-            return Job(coding, task, split, settings, task.arrays)
+            return self._job(coding, Supply(data, train, held_out, fresh, augment, offset))
 
         return self._fit(resume, prepare)
+
+    def _job(self, coding: Coding, supply: Supply) -> Job:
+        task, whole = self._prepare(coding, supply.whole)
+        train = replace(whole, data=supply.train, fresh=supply.fresh, augment=supply.augment)
+        split = Split(train, supply.held_out, supply.offset)
+        settings = sequence_fit.fit_settings(self, self._habits(coding), task, split, whole)
+        return Job(coding, task, split, settings, task.arrays)
 
     def partial_fit(
         self, X: Any, y: Any = None, *, lengths: Any = None, inputs: Any = None
@@ -265,17 +267,19 @@ class SequenceEstimator(LayeredEstimator):
         with self._working():
             return self._likelihood(self._read(X, lengths, inputs)[1]).value
 
+    def _depth(self, data: Sequences) -> int:
+        return 1
+
     def denoise(
         self, X: Any, layer: int = 1, n_rounds: int = 1, *, lengths: Any = None, inputs: Any = None
     ) -> Any:
         """The likely clean frames. Each sequence's noise is inferred from it."""
         arguments.check_count("n_rounds", n_rounds)
-        if layer not in (1, -1):
-            raise ValueError(f"This model has one hidden layer, so layer must be 1, not {layer!r}.")
         with self._working():
             form, data = self._read(X, lengths, inputs)
+            layer = arguments.check_layer(layer, self._depth(data))
             for _ in range(n_rounds):
-                clean = self._denoised(data)
+                clean = self._denoised(data, layer)
                 data = replace(data, frames=Rows(clean))
             return self._as_frames(form, clean)
 

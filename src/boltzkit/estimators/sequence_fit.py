@@ -4,6 +4,7 @@ docs/sequences.md gives the reason for each number.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from boltzkit.estimators import splitting
 from boltzkit.estimators.base import Estimator, given
 from boltzkit.fitting.task import JOINED, PLAIN, Encore, Settings, Split, Task
 from boltzkit.storage.lanes import Lanes
+from boltzkit.storage.rows import Augment
 from boltzkit.storage.sequences import Sequences
 
 _FEWEST_SEQUENCES, _FEWEST_FRAMES, _MOST_HELD_OUT = 10, 100, 5000
@@ -29,6 +31,18 @@ class Habits:
     rate: float
     n_sweeps: tuple[int, int]
     prior: float
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The user's data, `whole` and as split. `fresh` gives more, where it comes without end."""
+
+    whole: Sequences
+    train: Sequences
+    held_out: Sequences | None = None
+    fresh: Iterator[Sequences] | None = None
+    augment: Augment | None = None
+    offset: float = 0.0
 
 
 def split_sequences(

@@ -1,6 +1,6 @@
 """A causal model that is given one frame at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +10,11 @@ from torch import Tensor
 
 from boltzkit.estimators.base import given
 from boltzkit.estimators.containers import as_array, as_labels
-from boltzkit.evaluation.frames import log_likelihoods
-from boltzkit.inference import conditional
-from boltzkit.inference.partition import Effort
-from boltzkit.machine import Machine
-from boltzkit.models.prediction import Predictor
 from boltzkit.storage.rows import Rows
 from boltzkit.storage.sequences import Sequences
 
 if TYPE_CHECKING:
-    from boltzkit.estimators.causal import CausalEstimator
+    from boltzkit.estimators.forecasting import Forecaster
 
 _ONE = np.ones(1, np.int64)
 _FEWEST_LEARNED = 32
@@ -33,73 +28,53 @@ class Step:
     """
 
     def __init__(
-        self, owner: "CausalEstimator", machine: Machine, frame: Tensor, time: int,
-        features: NDArray[np.float32], prediction: NDArray[Any] | None,
+        self, features: NDArray[np.float32], prediction: NDArray[Any] | None,
+        score: Callable[[], float],
     ) -> None:  # fmt: skip
-        self.features, self.prediction = features, prediction
-        self._owner, self._machine, self._frame, self._time = owner, machine, frame, time
+        self.features, self.prediction, self._score = features, prediction, score
 
     @cached_property
     def log_likelihood(self) -> float:
         """log p(frame | past), which takes an AIS run and so is worked out only when asked for."""
-        with self._owner._working():
-            times, key = np.array([self._time]), self._owner._key
-            value = log_likelihoods(self._machine, self._frame, times, key, Effort())[0]
-            rows = Rows(self._frame.cpu().numpy(), has_gaps=True)
-            return float((value + self._owner._coding.log_jacobians(rows))[0])
+        return self._score()
 
 
 class Stream:
     """With `learn`, the model itself takes a `partial_fit` step on each stretch of frames."""
 
-    def __init__(self, model: "CausalEstimator", learn: bool) -> None:
-        self._model, self._learns = model, learn
-        self._load_parameters()
-        self._state, self._time = self._filter.start(1), 0
+    def __init__(self, model: "Forecaster", learn: bool) -> None:
+        self._model, self._learns, self._follower = model, learn, model._follower()
+        self._no_inputs = model._tensor(np.zeros((1, 0)))
         self._seen: list[tuple[NDArray[np.float32], NDArray[np.float32]]] = []
         self._stretch = max(_FEWEST_LEARNED, given(model.window, 0))
-
-    def _load_parameters(self) -> None:
-        self._filter, self._predict = self._model._filter(), Predictor(self._model._key)
-        self._next: Machine | None = None
 
     def _inputs(self, inputs: Any, name: str) -> Tensor:
         model = self._model
         if inputs is None and model._coding.n_inputs == 0:
-            return self._state[0][:, :0]
+            return self._no_inputs
         return model._tensor(model._inputs(model._coding, _as_row(inputs), _ONE, name))
 
     def step(self, frame: Any, inputs: Any = None, next_inputs: Any = None) -> Step:
         """Take the next frame, in which NaN marks a missing value, with its known inputs."""
         model, coding = self._model, self._model._coding
         with model._working():
-            rows, known = (
-                coding.rows(_as_row(frame), type(model).__name__),
-                self._inputs(inputs, "inputs"),
-            )
+            rows = coding.rows(_as_row(frame), type(model).__name__)
+            known, block = self._inputs(inputs, "inputs"), rows.take(slice(None))
             can_predict = next_inputs is not None or coding.n_inputs == 0
             coming = self._inputs(next_inputs, "next_inputs") if can_predict else None
-            block = rows.take(slice(None))
-            visible = filled = model._tensor(block)
-            machine = self._next or self._filter.next_machine(self._state, known)
-            if rows.has_gaps:
-                filled = conditional.fill(machine, visible, model._key)
-            features = hidden = machine.infer(filled)
-            if rows.has_gaps:
-                features = conditional.features(machine, visible, model._key)
-            self._state = self._filter.advance(self._state, filled, known, hidden)
-            self._time += 1
+            features, coded_score = self._follower.take(model._tensor(block), known, rows.has_gaps)
             if self._learns:
                 self._learn(block, known.cpu().numpy())
             prediction = None
             if coming is not None:
-                following = self._filter.next_machine(self._state, coming)
-                prediction = coding.decode(self._predict(following).cpu().numpy())
+                prediction = coding.decode(self._follower.predict(coming).cpu().numpy())
                 prediction = coding.arrange(prediction, _as_row(frame))[0]
-                self._next = None if coding.n_inputs else following
-        return Step(
-            model, machine, visible, self._time - 1, features[0].cpu().numpy().copy(), prediction
-        )
+
+        def score() -> float:
+            with model._working():
+                return coded_score() + float(coding.log_jacobians(Rows(block, has_gaps=True))[0])
+
+        return Step(features[0].cpu().numpy().copy(), prediction, score)
 
     def _learn(self, frame: NDArray[np.float32], inputs: NDArray[np.float32]) -> None:
         self._seen.append((frame, inputs))
@@ -111,7 +86,7 @@ class Stream:
         )
         self._model._learn_online(self._model._coding, data)
         self._seen.clear()
-        self._load_parameters()
+        self._follower.load(self._model._tensors())
 
 
 def _as_row(values: Any) -> Any:

@@ -101,11 +101,9 @@ class WRBM(SequenceEstimator):
     def _by_length(self, data: Sequences) -> Iterator[tuple[Indices, Machine, Tensor]]:
         """Blocks of sequences of one length: their numbers, their machine and their frames."""
         parameters = self._tensors()
-        for length in np.unique(data.lengths[data.lengths > 0]).tolist():
-            machine, alike = (
-                self._model.machine(parameters, length),
-                np.flatnonzero(data.lengths == length),
-            )
+        for alike in data.alike():
+            length = int(data.lengths[alike[0]])
+            machine = self._model.machine(parameters, length)
             for rows in row_blocks(len(alike), (self._model.order + 2) * machine.n_units):
                 values = data.side_by_side(alike[rows], 0, length)[2]
                 yield alike[rows], machine, self._tensor(values).flatten(1)
@@ -150,7 +148,7 @@ class WRBM(SequenceEstimator):
             )
             return form.split(self._coding.fill(form.joined, filled))
 
-    def _denoised(self, data: Sequences) -> Block:
+    def _denoised(self, data: Sequences, layer: int) -> Block:
         return self._each_sequence(
             data, data.lengths, self._coding.book.n_units, partial(denoising.denoise, key=self._key)
         )

@@ -1,50 +1,110 @@
 """Lower bounds on the likelihood under a stack, by importance weights of recognition's paths."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from boltzkit.evaluation.frames import log_likelihoods
+from boltzkit.inference import laws
 from boltzkit.inference.annealing import Doubles, Weights
 from boltzkit.inference.conditional import clamping_cost
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.inference.keys import derive, streams_for
+from boltzkit.inference.partition import Effort
 from boltzkit.machine import Machine
-from boltzkit.models.completion import complete
-from boltzkit.models.stack import Stack
+from boltzkit.models.completion import complete, log_guess
+from boltzkit.models.levels import CausalLevel, as_rows
+from boltzkit.models.stack import Path, Stack
+
+# The error of log Z is small next to the spread of the paths, and shows in that spread.
+PATH_EFFORT = Effort(n_chains=8, n_steps=(200, 800), tolerance=0.5)
 
 
-def _path_weights(stack: Stack, data: Tensor, key: int, n_paths: int) -> Doubles:
-    """A whole row's noise follows its values, so its result does not depend on the other rows."""
-    generators = [np.random.default_rng([key, n]) for n in streams_for(data.cpu().numpy()).tolist()]
+class Paths:
+    """`n_paths` draws of recognition for each sequence, from frame number `time` on.
 
-    def draw(law: Machine) -> Tensor:
-        chances = law.mean(0, [None])
-        noise = [g.random((n_paths, chances.shape[1]), np.float32) for g in generators]
-        return torch.from_numpy(np.concatenate(noise)).to(chances).lt_(chances)
+    `whole` is `data` with any guess in its gaps. Noise follows the `digests` of a sequence so far,
+    so a result depends neither on other sequences nor, in a causal stack, on later frames.
+    """
 
-    # Any guess at the gaps makes a valid proposal, and a good one a tight bound.
-    whole = complete(stack, data, derive(key, "gaps"), n_rounds=20)
-    first = stack.recogniser(1, whole).map_parameters(lambda p: p.repeat_interleave(n_paths, 0))
-    path = [data.repeat_interleave(n_paths, 0), draw(first)]
-    log_guess = first.log_weight(path[1:]) - first.log_weight([None])
-    for k in range(2, stack.model.depth):
-        law = stack.recogniser(k, path[-1])
-        path.append(draw(law))
-        log_guess += law.log_weight(path[-1:]) - law.log_weight([None])
-    return (stack.log_weight(path) - log_guess).view(len(data), n_paths).cpu().numpy()
+    def __init__(
+        self, stack: Stack, data: Tensor, whole: Tensor, key: int, n_paths: int, time: int = 0,
+        digests: Any = 0,
+    ) -> None:  # fmt: skip
+        n_sequences, self._key = len(data), key
+        streams = streams_for(data.flatten(0, 1).cpu().numpy()).reshape(n_sequences, -1)
+        factors = 2 * np.arange(time, time + data.shape[1], dtype=np.uint64) + 1
+        self.digests = digests + (streams.view(np.uint64) * factors).cumsum(1)
+        seeds = self.digests if stack.is_causal else self.digests[:, -1:]
+        noises = [
+            [np.random.default_rng([key, seed, t]) for t, seed in enumerate(row, time)]
+            for row in seeds.tolist()
+        ]
+        self._log_guesses: list[Tensor] = []
+
+        def pick(field: Tensor) -> Tensor:
+            shape = -(-field.shape[1] // len(noises[0])), n_paths, field.shape[2]
+            noise = np.array([[g.random(shape, np.float32) for g in row] for row in noises])
+            uniform = torch.from_numpy(noise).to(field).flatten(1, 2).transpose(1, 2).flatten(0, 1)
+            bits = (uniform < torch.sigmoid(field)).to(field)
+            self._log_guesses.append(log_guess(field, bits))
+            return bits
+
+        self._shape, self._time = (n_sequences, n_paths, -1), time
+        self._data, self._stack = data.repeat_interleave(n_paths, 0), stack
+        self.path: Path = stack.ascend(whole.repeat_interleave(n_paths, 0), pick)
+
+    def _log_probabilities(self, machine: Machine, states: Tensor, effort: Effort) -> Doubles:
+        rows = as_rows(states, machine)
+        if not machine.couplings:
+            return laws.log_probability(machine, rows).cpu().numpy()
+        numbers, times = np.divmod(np.arange(len(rows)), len(rows) // len(states))
+        times = (times + self._time) * self._shape[1] + numbers % self._shape[1]
+        return log_likelihoods(machine, rows, times, self._key, effort)[0]
+
+    def log_weights(self, effort: Effort = PATH_EFFORT) -> Doubles:
+        """log p - log q, as (sequence, path, time). Only a causal stack has more than one time.
+
+        A top that is not causal has its log Z left out.
+        """
+        stack, path = self._stack, self.path
+        terms = [-guess.cpu().numpy() for guess in self._log_guesses]
+        for k, level in enumerate(stack.levels[:-1]):
+            law = level.generator(path[k + 1], path[k])
+            terms.append(self._log_probabilities(law, path[k] if k else self._data, effort))
+        top = stack.top.machine(path[-1])
+        if isinstance(stack.top, CausalLevel):
+            terms.append(self._log_probabilities(top, path[-1], effort))
+        else:
+            terms.append(top.log_weight([as_rows(path[-1], top), None]).cpu().numpy())
+        terms = [term.reshape(self._shape) for term in terms]
+        return np.sum([t if stack.is_causal else t.sum(2, keepdims=True) for t in terms], 0)
+
+
+def path_weights(
+    stack: Stack, data: Tensor, whole: Tensor, key: int, n_paths: int, effort: Effort = PATH_EFFORT
+) -> Doubles:
+    repeated = stack.take(torch.arange(len(data)).repeat_interleave(n_paths))
+    return Paths(repeated, data, whole, key, n_paths).log_weights(effort)
 
 
 def log_bounds(
     stack: Stack, data: Tensor, key: int, n_paths: int, is_tight: bool = False
 ) -> tuple[Doubles, Doubles]:
-    """A bound on log p(row) + log Z, and its standard error.
+    """For a belief net, a bound on log p(row) + log Z, and its standard error.
 
     It is the mean of the log weights (Salakhutdinov and Murray 2008) or, if it `is_tight`, the log
     of their mean, which rises to the likelihood as the paths grow in number.
     """
-    n_cells = sum(stack.model.widths) + clamping_cost(stack.model.level(stack.parameters, 1), data)
-    blocks = row_blocks(len(data), n_paths * n_cells)
-    weights = Weights(np.concatenate([_path_weights(stack, data[b], key, n_paths) for b in blocks]))
+    first, parts = stack.levels[0].machine(data), []
+    n_cells = first.n_units + stack.top.machine(data).n_units + clamping_cost(first, data)
+    for rows in row_blocks(len(data), n_paths * n_cells):
+        # Any guess at the gaps makes a valid proposal, and a good one a tight bound.
+        whole = complete(stack, data[rows], derive(key, "gaps"), n_rounds=20)
+        parts.append(path_weights(stack, data[rows, None], whole[:, None], key, n_paths)[:, :, 0])
+    weights = Weights(np.concatenate(parts))
     if is_tight:
         return weights.log_mean, weights.stderr
     return weights.log.mean(1), weights.log.std(1, ddof=1) / np.sqrt(n_paths)

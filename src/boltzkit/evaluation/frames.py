@@ -63,8 +63,7 @@ def walk(model: Filter, data: Sequences, key: int) -> Iterator[Frames]:
 def last_states(model: Filter, data: Sequences, key: int) -> State:
     """The state of each sequence after its last frame."""
     states = model.start(len(data.lengths))
-    for length in np.unique(data.lengths[data.lengths > 0]):
-        alike = np.flatnonzero(data.lengths == length)
+    for alike in data.alike():
         for part in data.select(alike).groups(block_frames(model)):
             state = model.start(len(part))
             for *_, stretch in stretches(model, data, alike[part]):

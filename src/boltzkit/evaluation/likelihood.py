@@ -48,7 +48,7 @@ def log_marginals(
     """
     whole = machine.encode(data.nan_to_num() if data.sum().isnan() else data)
     if guess is None:
-        log_weights = machine.log_weight([whole, None])
+        log_weights = machine.log_weight([whole, *[None] * (len(machine.layers) - 1)])
     else:
         log_weights = mean_field.bound(machine, whole, mean_field.posterior(machine, whole, guess))
     values = (log_weights + machine.log_jacobian()).cpu().numpy()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from boltzkit.evaluation.bounds import log_bounds
 from boltzkit.evaluation.likelihood import log_marginals
+from boltzkit.fitting.levels import assemble
 from boltzkit.fitting.rbm_task import RBMTask
 from boltzkit.fitting.row_task import QUICK, RowTask
 from boltzkit.inference import mean_field
@@ -16,13 +17,17 @@ from boltzkit.inference.gibbs import open_chains
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule
 from boltzkit.learning.wake_sleep import WakeSleep
-from boltzkit.machine import HIDDEN, VISIBLE, Machine
-from boltzkit.models.deep import RECOGNITION, RECOGNITION_BIAS, Deep
+from boltzkit.machine import HIDDEN, Machine
+from boltzkit.models.completion import complete
+from boltzkit.models.deep import RECOGNITION_BIAS, Deep
+from boltzkit.models.levels import RECOGNITION
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import LOG_SCALE, WEIGHTS, bias_name, numbered
-from boltzkit.models.stack import Stack
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, bias_name, numbered
+from boltzkit.models.stack import Stacked
 from boltzkit.storage.rows import Rows
 from boltzkit.units import Counts
+
+_FILLING_ROUNDS = 4
 
 
 def gains_of(level: int, depth: int) -> tuple[int, int]:
@@ -31,38 +36,18 @@ def gains_of(level: int, depth: int) -> tuple[int, int]:
 
 
 class DeepTask(RowTask):
-    def __init__(self, deep: Deep, levels: list[RBMTask], n_chains: int) -> None:
-        self.deep, self._levels, self._n_joint_chains = deep, levels, n_chains
-        super().__init__(
-            deep.bottom, Parameters(deep.specs(), levels[0].parameters.device), n_chains
-        )
+    _n_chains: int
 
-    @property
-    def machine(self) -> Machine:
-        return self.deep.machine(self.parameters.named())
+    def __init__(self, deep: Deep | Stacked, levels: list[RBMTask], n_chains: int) -> None:
+        self._levels = dict(enumerate(levels, 1))
+        parameters = Parameters(deep.specs(), levels[0].parameters.device)
+        super().__init__(deep.frame, parameters, n_chains)
 
     def fix(self, data: Rows, key: int) -> None:
-        self.parameters.assign(self._levels[0].parameters.fixed)
-
-    def initialise(self, data: Rows, key: int) -> None:
-        """Put the levels together. In a net, a layer's bias is that of the level above it."""
-        parameters, deep = self.parameters, self.deep
-        self.fix(data, key)
-        parameters.values.zero_()
-        if LOG_SCALE in parameters.specs:
-            parameters[LOG_SCALE].copy_(self._levels[0].parameters[LOG_SCALE])
-        for k, task in enumerate(self._levels, 1):
-            level, gain = task.machine, 1 if deep.is_directed else gains_of(k, deep.depth)[HIDDEN]
-            weights, bias = level.couplings[0].weights, level.layers[HIDDEN].bias
-            parameters[numbered(WEIGHTS, k)].copy_(weights)
-            parameters[bias_name(k - 1)].add_(level.layers[VISIBLE].bias)
-            if k == deep.depth or not deep.is_directed:
-                parameters[bias_name(k)].copy_(bias)
-            guess = {numbered(RECOGNITION, k): weights, numbered(RECOGNITION_BIAS, k): bias}
-            parameters.assign({name: gain * part for name, part in guess.items()})
+        self.parameters.assign(self._levels[1].parameters.fixed)
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
-        products = 4e-11 * batch_size * len(self.parameters.values)
+        products = 2e-11 * batch_size * len(self.parameters.values)
         return 8e-4 + products + super().update_cost(batch_size, n_sweeps)
 
     def least_score_cost(self, held_out: Rows) -> float:
@@ -73,9 +58,28 @@ class DeepTask(RowTask):
 @final
 class DBMTask(DeepTask):
     def __init__(self, deep: Deep, levels: list[RBMTask], n_chains: int) -> None:
-        bottom = replace(deep.bottom, has_word_bias=isinstance(deep.bottom.visible, Counts))
-        super().__init__(replace(deep, bottom=bottom), levels, n_chains)
+        frame = replace(deep.frame, has_word_bias=isinstance(deep.frame.visible, Counts))
+        self.deep = replace(deep, frame=frame)
+        super().__init__(self.deep, levels, n_chains)
         self._guess = partial(self.deep.guess, self.parameters.named())
+
+    @property
+    def machine(self) -> Machine:
+        return self.deep.machine(self.parameters.named())
+
+    def initialise(self, data: Rows, key: int) -> None:
+        """A layer between two levels takes the biases of both."""
+        parameters = self.parameters
+        parameters.values.zero_()
+        parameters.assign(self._levels[1].parameters.named())
+        for k, task in self._levels.items():
+            level, gain = task.parameters, gains_of(k, len(self._levels))[HIDDEN]
+            if k > 1:
+                parameters[numbered(WEIGHTS, k)].copy_(level[WEIGHTS])
+                parameters[bias_name(k - 1)].add_(level[VISIBLE_BIAS])
+                parameters[bias_name(k)].copy_(level[HIDDEN_BIAS])
+            parameters[numbered(RECOGNITION, k)].copy_(gain * level[WEIGHTS])
+            parameters[numbered(RECOGNITION_BIAS, k)].copy_(gain * level[HIDDEN_BIAS])
 
     def _means(self, data: Tensor) -> list[Tensor]:
         visible = self.machine.encode(data)
@@ -88,7 +92,7 @@ class DBMTask(DeepTask):
         def unroll(leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:
             return self.deep.machine(leaves), self._tensor(batch[0][batch[1]])
 
-        chains = open_chains(self.machine, self._n_joint_chains, True, coarse=True)
+        chains = open_chains(self.machine, self._n_chains, True, coarse=True)
         rule = Contrast(self.parameters, unroll, chains, recognise=self.deep.guess_fields)
         self._start_chains(rule, data)
         return rule, Adam(self.parameters, constrain=self.model.constrain)
@@ -96,18 +100,32 @@ class DBMTask(DeepTask):
 
 @final
 class DBNTask(DeepTask):
-    def __init__(self, deep: Deep, levels: list[RBMTask], n_chains: int, is_contrastive: bool):
+    def __init__(self, deep: Stacked, levels: list[RBMTask], n_chains: int, is_contrastive: bool):
+        self.deep, self._is_contrastive = deep, is_contrastive
         super().__init__(deep, levels, n_chains)
-        self._stack, self._is_contrastive = Stack(deep, self.parameters.named()), is_contrastive
+        self._stack = deep.bind(self.parameters.named())
+
+    @property
+    def machine(self) -> Machine:
+        return self.deep.bind(self.parameters.named()).top.machine(self.parameters.values)
+
+    def initialise(self, data: Rows, key: int) -> None:
+        assemble(self.parameters, self._levels)
 
     def _means(self, data: Tensor) -> list[Tensor]:
-        return self._stack.means(data)[-2:]
+        highest = self._stack.ascend(data[:, None])[-1][:, 0]
+        return [highest, self.machine.infer(highest)]
 
     def _log_marginals(self, data: Tensor, key: int) -> Doubles:
-        return log_bounds(self._stack, data, key, n_paths=4)[0]
+        return log_bounds(self._stack, data, key, n_paths=2)[0]
+
+    def _read(self, batch: Any, key: int) -> tuple[Tensor, Tensor]:
+        rows = self._tensor(batch[0][batch[1]])
+        frames = complete(self._stack, rows, key, _FILLING_ROUNDS, as_mean=False)[:, None]
+        return frames, frames[:, :, :0]
 
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
-        sizes = batch_size, self._n_joint_chains
-        rule = WakeSleep(self.deep, self.parameters, *sizes, self._is_contrastive)
+        chains = open_chains(self.machine, self._n_chains, True, coarse=True)
+        rule = WakeSleep(self.deep, self.parameters, self._read, chains, self._is_contrastive)
         self._start_chains(rule, data)
         return rule, Adam(self.parameters, keep_first=0.9, constrain=self.model.constrain)

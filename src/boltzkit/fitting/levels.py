@@ -1,5 +1,6 @@
-"""Greedy training: an RBM for each level of a deep model, on what the levels below make of data."""
+"""Greedy training: each level of a deep model learns from what the levels below make of data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,9 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 from boltzkit.fitting.rbm_task import RBMTask
+from boltzkit.fitting.task import Task
 from boltzkit.learning.gaps import GapFiller
+from boltzkit.models.levels import RECOGNITION
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, numbered
 from boltzkit.storage.rows import Block, Code, Rows
 
 
@@ -30,14 +33,14 @@ class _Lift:
         return torch.sigmoid(self.gain * machine.drive(data)).cpu().numpy()
 
 
-def _draw_bits(means: Block, generator: np.random.Generator) -> Block:
+def draw_bits(means: Block, generator: np.random.Generator) -> Block:
     return (generator.random(means.shape, np.float32) < means).astype(np.float32)
 
 
 def lifted(rows: Rows, task: RBMTask, gain: int = 1) -> Rows:
     """The hidden means of `rows` under the task as it then is. Training batches are draws."""
     code = _Lift(rows.code, task, gain)
-    return replace(rows, code=code, is_binary=True, has_gaps=False, augment=_draw_bits)
+    return replace(rows, code=code, is_binary=True, has_gaps=False, augment=draw_bits)
 
 
 def turn_over(below: RBMTask, parameters: Parameters) -> None:
@@ -50,3 +53,11 @@ def turn_over(below: RBMTask, parameters: Parameters) -> None:
         torch.sigmoid(parameters[HIDDEN_BIAS][:, n_mirrored:]) * parameters[WEIGHTS][:, n_mirrored:]
     )
     parameters[VISIBLE_BIAS].copy_(below.parameters[HIDDEN_BIAS] - spare.sum(1))
+
+
+def assemble(parameters: Parameters, levels: Mapping[int, Task]) -> None:
+    """Copy numbered levels into a stack. Recognition starts tied to the generating weights."""
+    for number, task in levels.items():
+        arrays = task.arrays()
+        own = (arrays | {RECOGNITION: arrays[WEIGHTS]}).items()
+        parameters.assign({numbered(name, number): torch.from_numpy(part) for name, part in own})

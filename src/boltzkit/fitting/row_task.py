@@ -16,7 +16,7 @@ from boltzkit.inference.totals import Climb, Ladder, highest, totals_of
 from boltzkit.learning.contrast import Rule
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import WEIGHTS, WORD_BIAS, Restricted, numbered
+from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS, WORD_BIAS, Restricted, numbered
 from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
 from boltzkit.units import Bernoulli
@@ -94,7 +94,7 @@ class RowTask(Task):
         """The independent units that fit the data, from which AIS starts."""
         machine, means = self.machine, [m.mean(0, keepdim=True) for m in self._some_means(rows)]
         counts = [20.0] * len(means)
-        if machine.layers[VISIBLE].units is self.model.visible:
+        if machine.layers[VISIBLE].bias is self.parameters[VISIBLE_BIAS]:
             means[0], counts[0] = machine.encode(self._tensor(rows.mean[None])), rows.n_effective
         return annealing.base_from_means(machine, means, counts)
 

@@ -139,7 +139,8 @@ class Fit:
             record.n_before = record.n_before + record.position.update if is_encore else 0
             record.stage, record.schedule, record.position = name, asdict(schedule), Position()
         if not is_encore or self._restored:
-            self._rule, self._optimiser = task.learner(data, self.settings.batch_size, self.key)
+            self._rule, own = task.learner(data, self.settings.batch_size, self.key)
+            self._optimiser = self.settings.optimiser() if self.settings.optimiser else own
         if self._restored:
             for key, tensor in self._tensors().items():
                 tensor.copy_(torch.from_numpy(self._restored[key]).view(tensor.shape))

@@ -1,6 +1,7 @@
 """What a model hands to a fit."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
+from boltzkit.learning.loop import Optimiser
 from boltzkit.models.parameters import Parameters
 from boltzkit.storage.model_file import Arrays
 
@@ -39,7 +41,10 @@ class Encore:
 
 @dataclass(frozen=True)
 class Settings:
-    """Resolved settings. `n_updates` or `seconds` may be infinite, but not both."""
+    """Resolved settings. `n_updates` or `seconds` may be infinite, but not both.
+
+    `optimiser` makes one to take the place of the task's own.
+    """
 
     n_updates: float
     seconds: float
@@ -51,6 +56,7 @@ class Settings:
     search_decay: bool = False
     keep_best: bool = False
     encores: tuple[Encore, ...] = ()
+    optimiser: Callable[[], Optimiser] | None = None
 
 
 class Task(ABC):

@@ -23,50 +23,58 @@ _SUREST_FIELD = 8.0
 _COST_OF_BEING_LOST = 3.0  # In nats.
 
 
-def _explain(field: Tensor, observed: Tensor, rates: Rates) -> tuple[Tensor, Tensor, Tensor]:
+def explain(field: Tensor, observed: Tensor, rates: Rates) -> tuple[Tensor, Tensor, Tensor]:
     """Given a prior field: the clean means, and their parts where 1 and where 0 was observed."""
-    on, off = rates[:, :1], rates[:, 1:]
+    on, off, field = rates[:, :1], rates[:, 1:], field.clamp(-_SUREST_FIELD, _SUREST_FIELD)
     kept = observed * torch.sigmoid(field + torch.log((1 - off) / on))
     lost = (1 - observed) * torch.sigmoid(field + torch.log(off / (1 - on)))
     return torch.where(observed.isnan(), torch.sigmoid(field), kept + lost), kept, lost
 
 
 def _log_likelihood(field: Tensor, observed: Tensor, rates: Rates) -> Tensor:
-    seen = torch.lerp(rates[:, :1], 1 - rates[:, 1:], torch.sigmoid(field))
+    chances = torch.sigmoid(field.clamp(-_SUREST_FIELD, _SUREST_FIELD))
+    seen = torch.lerp(rates[:, :1], 1 - rates[:, 1:], chances)
     return torch.lerp((-seen).log1p(), seen.log(), observed).nansum(1)
 
 
 def settle(
     machine: Machine, observed: Tensor, rates: Rates, fallback: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Mean field for the clean values, and five sums for each row.
-
-    They are the units turned on and off, the clean zeros and ones, and the log-likelihood. A row
-    that the `fallback` field explains far better takes that, so a lost filter finds its way back.
-    """
+    """Mean field for the prior field, and then `judge`."""
     layer, has_lateral = machine.layers[HIDDEN], len(machine.couplings) > 1
     clean = observed.nan_to_num()
     hidden = layer.units.mean(layer.bias).expand(len(clean), -1)
     if layer.n_frames > 1:
         hidden = machine.mean(HIDDEN, [clean, None])
     for _ in range(_ITERATIONS * (1 + has_lateral)):
-        field = machine.field(VISIBLE, [clean, hidden]).clamp(-_SUREST_FIELD, _SUREST_FIELD)
-        new = _explain(field, observed, rates)[0]
+        field = machine.field(VISIBLE, [clean, hidden])
+        new = explain(field, observed, rates)[0]
         # Linked units that all move at once can swing back and forth.
         clean = torch.lerp(clean, new, 0.5) if has_lateral else new
         hidden = machine.mean(HIDDEN, [clean, None])
+    return judge(field, observed, rates, fallback)
+
+
+def judge(
+    field: Tensor, observed: Tensor, rates: Rates, fallback: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The clean values under a prior field, and five sums for each row.
+
+    They are the units turned on and off, the clean zeros and ones, and the log-likelihood. A row
+    that the `fallback` field explains far better takes that, so a lost filter finds its way back.
+    """
     fit = _log_likelihood(field, observed, rates)
     if fallback is not None:
         plain_fit = _log_likelihood(fallback, observed, rates) - _COST_OF_BEING_LOST
         field = torch.where((plain_fit > fit)[:, None], fallback, field)
         fit = torch.maximum(fit, plain_fit)
-    clean, kept, lost = _explain(field, observed, rates)
+    clean, kept, lost = explain(field, observed, rates)
     counts = observed - kept, lost, 1 - kept - lost, kept + lost
     return clean, torch.stack([*(count.nansum(1) for count in counts), fit], 1)
 
 
 def with_learned_rates(attempt: Callable[[Rates], Tensor], like: Tensor) -> None:
-    """Call `attempt`, which returns the sums of `settle`, with better and better rates."""
+    """Call `attempt`, which returns the sums of `judge`, with better and better rates."""
     trials = [attempt(like.new_tensor(rates).expand(len(like), -1)) for rates in _FIRST_RATES]
     sums = torch.stack(trials, 1)
     sums = sums[torch.arange(len(like)), sums[:, :, 4].argmax(1)]

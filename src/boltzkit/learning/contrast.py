@@ -16,7 +16,7 @@ from boltzkit.inference.gibbs import open_chains, start_hidden
 from boltzkit.learning import bags
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
-from boltzkit.models.parameters import Parameters
+from boltzkit.models.parameters import Parameters, Terms
 from boltzkit.models.rbm import bias_name
 
 # The machine that a batch meets, built from these parameters under autograd, and its visible data.
@@ -35,6 +35,80 @@ class Rule(Protocol):
 
     def tensors(self) -> dict[str, Tensor]:
         """What the rule carries from one update to the next, to be read or written in place."""
+
+
+@final
+class Negative:
+    """The chains of the negative phase: `persistent` ones, or else restarted at the data."""
+
+    def __init__(self, persistent: Chains | None = None) -> None:
+        self._persistent = persistent
+        self._restarted: Chains | None = None
+
+    def tensors(self) -> dict[str, Tensor]:
+        states = () if self._persistent is None else self._persistent.states
+        return {f"chains{k}": state for k, state in enumerate(states)}
+
+    def _restart(self, machine: Machine, visible: Tensor) -> Chains:
+        """The last batch's chains serve again if they have the same shape."""
+        if self._restarted is None or self._restarted.states[VISIBLE].shape != visible.shape:
+            self._restarted = open_chains(machine, len(visible), visible_first=True, coarse=True)
+        else:
+            self._restarted.load(machine)
+        self._restarted.states[VISIBLE].copy_(visible)
+        return self._restarted
+
+    def __call__(
+        self, machine: Machine, visible: Tensor, drive: Tensor | None, key: int, n_sweeps: int
+    ) -> list[Tensor]:
+        """States, but means for the first hidden layer, if any. `drive` is its field on data."""
+        if drive is None:
+            if not machine.couplings:
+                return [machine.mean(VISIBLE, [None])]
+            chains = self._restart(machine, visible)
+            chains.run(key, steady(n_sweeps))
+            return chains.states
+        if self._persistent is None:
+            chains = self._restart(machine, visible)
+            start_hidden(chains, drive, key)
+        elif (totals := machine.layers[VISIBLE].totals) is not None:
+            chains = self._persistent
+            rows = bags.deal(totals, len(chains.states[HIDDEN]))
+            chains.load(machine.with_totals(totals[rows]))
+            if totals.shape[1] == 1:
+                bags.scout(chains, machine, drive[rows], key)
+        else:
+            chains = self._persistent
+            chains.load(machine)
+        chains.run(key, steady(n_sweeps), HIDDEN)
+        return [chains.states[VISIBLE], chains.means[HIDDEN], *chains.states[2:]]
+
+
+def contrast_terms(
+    graph: Machine, batch: Tensor, data: list[Tensor], model: list[Tensor],
+    of_data: float, of_model: float,
+) -> Terms:  # fmt: skip
+    """The gradient of the log-likelihood with respect to the tensors of `graph`.
+
+    `data` and `model` have a state for each layer, and each of their rows counts by its share.
+    """
+    machine, terms = graph.map_parameters(Tensor.detach), Terms()
+    for layer, positive, negative in zip(graph.layers, data, model, strict=True):
+        if len(layer.bias) == 1:
+            positive, negative = positive.sum(0, keepdim=True), negative.sum(0, keepdim=True)
+        terms.append((layer.bias, (positive * of_data).sub_(negative, alpha=of_model)))
+    for live, coupling in zip(graph.couplings, machine.couplings, strict=True):
+        lower = torch.cat([data[coupling.lower], model[coupling.lower]])
+        upper = torch.cat([data[coupling.upper] * of_data, model[coupling.upper] * -of_model])
+        terms.append((live.weights, coupling.statistics(lower, upper)))
+    if graph.whitening is not None:
+        # The noise scales act on the data alone, so their gradient needs no chains.
+        with torch.enable_grad():
+            encoded, log_jacobian = graph.encode(batch), torch.as_tensor(graph.log_jacobian())
+        share = of_data * len(batch) / len(log_jacobian)
+        terms.append((encoded, (machine.field(VISIBLE, data) - data[VISIBLE]) * of_data))
+        terms.append((log_jacobian, torch.full_like(log_jacobian, share)))
+    return terms
 
 
 @final
@@ -60,41 +134,14 @@ class Contrast:
         recognise: Callable[[dict[str, Tensor], Tensor], list[Tensor]] | None = None,
     ) -> None:
         self.n_sweeps, self._n_rows, self._recognise = 1, n_rows, recognise
-        self._parameters, self._unroll, self._persistent = parameters, unroll, persistent
-        self._leaves = {k: parameters[k].detach().requires_grad_() for k in parameters.specs}
-        states = enumerate(() if persistent is None else persistent.states)
-        self._restarted: Chains | None = None
-        self._fill_gaps = GapFiller()
-        self._carried = (carried or {}) | {f"chains{k}": state for k, state in states}
+        self._parameters, self._unroll, self._leaves = parameters, unroll, parameters.leaves()
+        self._negative, self._fill_gaps = Negative(persistent), GapFiller()
+        self._carried = (carried or {}) | self._negative.tensors()
 
     def tensors(self) -> dict[str, Tensor]:
         return self._carried
 
-    def _chains_for(self, machine: Machine, n_chains: int) -> Chains:
-        """The last batch's chains serve again if they are as many."""
-        if self._restarted is None or len(self._restarted.states[VISIBLE]) != n_chains:
-            self._restarted = open_chains(machine, n_chains, visible_first=True, coarse=True)
-        else:
-            self._restarted.load(machine)
-        return self._restarted
-
-    def _model_states(
-        self, machine: Machine, drive: Tensor, key: int, visible: Tensor
-    ) -> list[Tensor]:
-        if (chains := self._persistent) is None:
-            chains = self._chains_for(machine, len(drive))
-            chains.states[VISIBLE].copy_(visible)
-            start_hidden(chains, drive, key)
-        elif (totals := machine.layers[VISIBLE].totals) is not None:
-            rows = bags.deal(totals, len(chains.states[HIDDEN]))
-            chains.load(machine.with_totals(totals[rows]))
-            if totals.shape[1] == 1:
-                bags.scout(chains, machine, drive[rows], key)
-        else:
-            chains.load(machine)
-        chains.run(key, steady(self.n_sweeps), HIDDEN)
-        return [chains.states[VISIBLE], chains.means[HIDDEN], *chains.states[2:]]
-
+    @torch.no_grad()
     def __call__(self, batch: Any, key: int) -> None:
         with torch.enable_grad():
             unrolled = self._unroll(self._leaves | self._parameters.fixed, batch, key)
@@ -103,43 +150,26 @@ class Contrast:
             return
         graph, batch = unrolled
         machine = graph.map_parameters(Tensor.detach)
-        with torch.no_grad():
-            batch = self._fill_gaps(machine, batch, key) if batch.sum().isnan() else batch
-        with torch.enable_grad():
-            encoded, log_jacobian = graph.encode(batch), graph.log_jacobian()
-        machine, visible = machine.sized_like(batch), encoded.detach()
+        batch = self._fill_gaps(machine, batch, key) if batch.sum().isnan() else batch
+        machine, visible = machine.sized_like(batch), machine.encode(batch)
         drive = machine.field(HIDDEN, [visible, *[None] * (len(machine.layers) - 1)])
         with torch.enable_grad():
             guesses = self._recognise(self._leaves, visible) if self._recognise else []
-        if firsts := [torch.sigmoid(field.detach()) for field in guesses]:
+        if firsts := [torch.sigmoid(field) for field in guesses]:
             data = [visible, *mean_field.settle(machine, drive, firsts, _MEAN_FIELD_ROUNDS)]
-            drive = torch.logit(data[HIDDEN], 1e-6)
         else:
             data = [visible, machine.layers[HIDDEN].units.mean(drive)]
-        model = self._model_states(machine, drive, key, visible)
+        if firsts and machine.layers[VISIBLE].totals is not None:
+            drive = torch.logit(data[HIDDEN], 1e-6)
+        model = self._negative(machine, visible, drive, key, self.n_sweeps)
         n_frames = machine.layers[VISIBLE].n_frames
         of_data, of_model = (
             1 / (self._n_rows or len(states[VISIBLE]) * n_frames) for states in (data, model)
         )
-        outputs, slopes = [], []
-        for layer, positive, negative in zip(graph.layers, data, model, strict=True):
-            if len(layer.bias) == 1:
-                positive, negative = positive.sum(0, keepdim=True), negative.sum(0, keepdim=True)
-            outputs.append(layer.bias)
-            slopes.append((positive * of_data).sub_(negative, alpha=of_model))
-        for live, coupling in zip(graph.couplings, machine.couplings, strict=True):
-            lower = torch.cat([data[coupling.lower], model[coupling.lower]])
-            upper = torch.cat([data[coupling.upper] * of_data, model[coupling.upper] * -of_model])
-            outputs.append(live.weights)
-            slopes.append(coupling.statistics(lower, upper))
-        if isinstance(log_jacobian, Tensor):
-            # The noise scales act on the data alone, so their gradient needs no chains.
-            outputs += [encoded, log_jacobian]
-            slopes.append((machine.field(VISIBLE, data) - visible) * of_data)
-            slopes.append(torch.full_like(log_jacobian, of_data * len(visible) / len(log_jacobian)))
-        outputs += guesses
-        slopes += [(mean - guess) * of_data for mean, guess in zip(data[1:], firsts, strict=False)]
-        self._parameters.take_gradient(self._leaves, outputs, slopes)
+        terms = contrast_terms(graph, batch, data, model, of_data, of_model)
+        for field, first, mean in zip(guesses, firsts, data[1:], strict=False):
+            terms.append((field, (mean - first) * of_data))
+        self._parameters.take_gradient(self._leaves, terms)
         for k, state in enumerate(data):
             self._parameters.note_means(bias_name(k), state)
         bags.centre_on_words(self._parameters)

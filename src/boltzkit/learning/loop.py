@@ -2,13 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
+
+from torch import Tensor
 
 from boltzkit.kernels.compiler import clock
-from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
 
 _WARM_UP = 100
+
+
+class Optimiser(Protocol):
+    n_steps: int
+
+    def set_decay(self, weight_decay: float) -> None: ...
+
+    def step(self, rate: float) -> None: ...
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What it carries from one step to the next, to be read or written in place."""
 
 
 @dataclass
@@ -36,7 +48,7 @@ class Position:
 
 def train(
     rule: Rule,
-    optimiser: Adam,
+    optimiser: Optimiser,
     batches: Iterator[Any],
     schedule: Schedule,
     key: int,

@@ -1,76 +1,104 @@
-"""Wake-sleep (thesis 6.1) and contrastive wake-sleep (6.3), for a stack."""
+"""Wake-sleep (thesis 6.1) and contrastive wake-sleep (6.3 and 6.4), for any stack."""
 
-from typing import final
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, final
 
 import torch
 from torch import Tensor
 
-from boltzkit.inference.chains import steady
-from boltzkit.inference.gibbs import open_chains, start_hidden
+from boltzkit.inference.chains import Chains
 from boltzkit.inference.keys import derive
-from boltzkit.machine import HIDDEN, VISIBLE
-from boltzkit.models.completion import complete
-from boltzkit.models.deep import Deep
-from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import bias_name
-from boltzkit.models.stack import Stack, drawing
-from boltzkit.storage.rows import Batch
+from boltzkit.learning.contrast import Negative, contrast_terms
+from boltzkit.machine import VISIBLE
+from boltzkit.models import dreams
+from boltzkit.models.levels import CausalLevel, Level, as_rows
+from boltzkit.models.parameters import Parameters, Terms
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, numbered
+from boltzkit.models.stack import Path, Stacked
 
-_FILLING_ROUNDS, _PERTURBATION = 4, steady(3)
+# Gives a batch as whole frames and their known inputs, both (sequence, time, column).
+Read = Callable[[Any, int], tuple[Tensor, Tensor]]
+_PERTURBING_SWEEPS, _LATERAL_SWEEPS, _DREAMING_STEPS = 3, 3, 200
 
 
-def objective(stack: Stack, wake: list[Tensor], negative: Tensor, sleep: list[Tensor]) -> Tensor:
-    """The model climbs the weight of the `wake` paths, and recognition that of the `sleep` ones."""
-    of_model = stack.log_weight(wake).mean() - stack.top.log_weight([negative, None]).mean()
-    return of_model + stack.log_guess(sleep).mean()
+def sleep_terms(levels: tuple[Level, ...], sleep: Path) -> Terms:
+    """The gradient of log q(path | data) a frame, with respect to recognition's fields."""
+    share = 1 / sleep[0].shape[:2].numel()
+    with torch.enable_grad():
+        fields = [level.guess(below) for level, below in zip(levels[:-1], sleep, strict=False)]
+    pairs = zip(fields, sleep[1:], strict=True)
+    return [(field, (above - torch.sigmoid(field.detach())) * share) for field, above in pairs]
 
 
 @final
 class WakeSleep:
-    """The top model learns from persistent chains, and sleep descends from them.
+    """The model learns from recognition's paths on data, and recognition from the model's dreams.
 
-    If it `is_contrastive`, sleep descends from a few sweeps away from the wake paths instead, so
-    that recognition learns near the data.
+    If it `is_contrastive`, dreams descend from a few sweeps away from the data's paths, and else
+    from samples of the top. The top learns from its `persistent` chains where they fit the batch.
     """
 
     def __init__(
-        self, model: Deep, parameters: Parameters, batch_size: int, n_chains: int,
+        self, model: Stacked, parameters: Parameters, read: Read, persistent: Chains | None,
         is_contrastive: bool,
     ) -> None:  # fmt: skip
-        self.n_sweeps, self._parameters = 1, parameters
-        self._leaves = {k: parameters[k].detach().requires_grad_() for k in parameters.specs}
-        self._stack = Stack(model, parameters.named())
-        self._live = Stack(model, self._leaves | parameters.fixed)
-        self._chains = open_chains(self._stack.top, n_chains, True, coarse=True)
-        self._near = (
-            open_chains(self._stack.top, batch_size, True, coarse=True) if is_contrastive else None
+        self.n_sweeps, self._model, self._parameters, self._read = 1, model, parameters, read
+        self._leaves, self._is_contrastive = parameters.leaves(), is_contrastive
+        self._persistent, self._restarted = (
+            Negative(persistent),
+            defaultdict[int, Negative](Negative),
         )
+        self._kept_size = None if persistent is None else persistent.machine.layers[VISIBLE].size
 
     def tensors(self) -> dict[str, Tensor]:
-        return {f"chains{k}": state for k, state in enumerate(self._chains.states)}
+        return self._persistent.tensors()
 
-    def __call__(self, batch: Batch, key: int) -> None:
-        stack, parameters, depth = self._stack, self._parameters, self._stack.model.depth
-        data = torch.from_numpy(batch[0][batch[1]]).to(parameters.values)
-        data = complete(stack, data, derive(key, "gaps"), _FILLING_ROUNDS, as_mean=False)
-        draw = drawing(torch.Generator(data.device).manual_seed(derive(key, "paths")))
-        wake, dreamers = stack.ascend(data, draw), self._near or self._chains
-        drive = stack.top.drive(wake[-1])
-        self._chains.refresh()
-        self._chains.run(key, steady(self.n_sweeps))
-        if self._near:
-            self._near.refresh()
-            start_hidden(self._near, drive, key)
-            self._near.run(derive(key, "near"), _PERTURBATION)
-        highest = dreamers.states[VISIBLE]
-        totals = stack.model.level(stack.parameters, 1).sized_like(data).layers[VISIBLE].totals
-        totals = None if totals is None else totals[torch.arange(len(highest)) % len(totals)]
-        sleep = stack.descend(highest, draw, totals)
+    def _note_means(self, level: Level, visible: Tensor, hidden: Tensor) -> None:
+        for name, states in ((VISIBLE_BIAS, visible), (HIDDEN_BIAS, hidden)):
+            self._parameters.note_means(numbered(name, level.number), states)
+
+    def _generator_terms(self, levels: tuple[Level, ...], wake: Path, key: int) -> Terms:
+        terms, share = Terms(), 1 / wake[0].shape[:2].numel()
+        for k, (level, below, above) in enumerate(zip(levels, wake, wake[1:], strict=False)):
+            with torch.enable_grad():
+                graph = level.generator(above, below)
+            rows = as_rows(below, graph)
+            law = graph.map_parameters(Tensor.detach).sized_like(rows)
+            visible = law.encode(rows)
+            model = self._restarted[k](law, visible, None, derive(key, k), _LATERAL_SWEEPS)
+            terms += contrast_terms(graph, rows, [visible], model, share, share)
+            self._note_means(level, visible, above)
+        return terms
+
+    def _top_terms(self, top: Level, wake: Path, key: int) -> tuple[Terms, Tensor]:
+        """Also the states that dreams descend from."""
+        below, share = wake[-1], 1 / wake[0].shape[:2].numel()
         with torch.enable_grad():
-            gain = objective(self._live, wake, self._chains.states[VISIBLE], sleep)
-        parameters.take_gradient(self._leaves, [gain])
-        for k, means in (
-            (depth - 1, wake[-1]),
-            (depth, stack.top.layers[HIDDEN].units.mean(drive)),
-        ):
-            parameters.note_means(bias_name(k), means)
+            graph = top.machine(below)
+        machine, rows = graph.map_parameters(Tensor.detach), as_rows(below, graph)
+        drive, restart = machine.drive(rows), self._restarted[-1]
+        data, is_kept = [rows, torch.sigmoid(drive)], rows.shape[1] == self._kept_size
+        model = (self._persistent if is_kept else restart)(machine, rows, drive, key, self.n_sweeps)
+        terms = contrast_terms(graph, rows, data, model, share, share * len(rows) / len(model[0]))
+        self._note_means(top, *data)
+        highest, key = model[VISIBLE], derive(key, "dream")
+        if is_kept and self._is_contrastive:
+            highest = restart(machine, rows, drive, key, _PERTURBING_SWEEPS)[VISIBLE]
+        elif isinstance(top, CausalLevel) and not self._is_contrastive:
+            highest = dreams.sample_top(top, len(below), below.shape[1], key, _DREAMING_STEPS)
+        return terms, highest.reshape(-1, *below.shape[1:])
+
+    @torch.no_grad()
+    def __call__(self, batch: Any, key: int) -> None:
+        data, inputs = self._read(batch, derive(key, "gaps"))
+        n_frames, parameters = data.shape[1], self._parameters
+        stack = self._model.bind(self._leaves | parameters.fixed, n_frames).given(inputs)
+        generator = torch.Generator(data.device).manual_seed(derive(key, "wake"))
+        wake = stack.ascend(data, dreams.Drawing(generator, 1).bits)
+        terms, highest = self._top_terms(stack.top, wake, key)
+        terms += self._generator_terms(stack.levels, wake, key)
+        totals = self._model.frame.totals_of(data)
+        totals = None if totals is None else totals[torch.arange(len(highest)) % len(totals)]
+        sleep = dreams.descend(stack, highest, n_frames, key, _LATERAL_SWEEPS, totals)
+        parameters.take_gradient(self._leaves, terms + sleep_terms(stack.levels, sleep))

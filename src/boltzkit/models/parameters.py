@@ -12,6 +12,9 @@ from torch import Tensor
 from boltzkit.kernels.compiler import aligned_zeros, padded
 from boltzkit.kernels.packing import LINE
 
+# Tensors under autograd, each with the gradient with respect to it.
+Terms = list[tuple[Tensor, Tensor]]
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -93,13 +96,13 @@ class Parameters:
         for name in self._views.keys() & named.keys():
             self[name].copy_(named[name])
 
-    def take_gradient(
-        self,
-        leaves: Mapping[str, Tensor],
-        outputs: list[Tensor],
-        slopes: list[Tensor] | None = None,
-    ) -> None:
-        """Fill `gradient` by autograd, from `outputs` that were computed from `leaves`."""
+    def leaves(self) -> dict[str, Tensor]:
+        """The learned parameters, for autograd."""
+        return {name: self[name].detach().requires_grad_() for name in self.specs}
+
+    def take_gradient(self, leaves: Mapping[str, Tensor], terms: Terms) -> None:
+        """Fill `gradient` by autograd, from tensors that were computed from `leaves`."""
+        outputs, slopes = zip(*terms, strict=True)
         found = torch.autograd.grad(outputs, list(leaves.values()), slopes, materialize_grads=True)
         for name, slope in zip(leaves, found, strict=True):
             self.slope(name).copy_(slope)

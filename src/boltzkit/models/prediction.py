@@ -84,25 +84,37 @@ def generate(
         state = model.advance(state, frame, known, hidden_values)
 
 
+def settled_chains(machine: Machine, n_chains: int, key: int) -> Chains:
+    """`n_chains` for each row, with the visible means. Every row meets the same noise."""
+    streams = np.zeros(len(machine.layers[VISIBLE].bias), np.int64)
+    chains = open_chains(machine, len(streams) * n_chains, True, streams)
+    _start_at_biases(chains)
+    chains.run(key, steady(2 * _SETTLING), VISIBLE)
+    return chains
+
+
 def _spread_of_means(machine: Machine, key: int) -> Tensor:
     """For each row, the variance of the frame's mean over the hidden states."""
-    n_rows, parts = len(machine.layers[VISIBLE].bias), []
-    for rows in row_blocks(n_rows, _SPREAD_CHAINS * machine.n_units):
-        part, streams = machine.take(rows), np.zeros(rows.stop - rows.start, np.int64)
-        chains = open_chains(part, len(streams) * _SPREAD_CHAINS, True, streams)
-        _start_at_biases(chains)
-        chains.run(key, steady(2 * _SETTLING), VISIBLE)
-        means = part.repeat(_SPREAD_CHAINS).decode(chains.means[VISIBLE])
-        parts.append(means.unflatten(0, (len(streams), -1)).var(1))
+    parts = []
+    for rows in row_blocks(len(machine.layers[VISIBLE].bias), _SPREAD_CHAINS * machine.n_units):
+        part = machine.take(rows)
+        means = settled_chains(part, _SPREAD_CHAINS, key).means[VISIBLE]
+        means = part.repeat(_SPREAD_CHAINS).decode(means)
+        parts.append(means.unflatten(0, (-1, _SPREAD_CHAINS)).var(1))
     return torch.cat(parts)
 
 
-def residuals(machine: Machine, frames: Tensor, key: int) -> Tensor:
-    """Errors in standard deviations. The floor keeps a sure prediction's residual finite."""
-    machine = machine.sized_like(frames)
-    means = Predictor(key)(machine)
+def standardise(machine: Machine, frames: Tensor, means: Tensor, spread: Tensor) -> Tensor:
+    """Errors in standard deviations. `spread` is the variance of Gaussian columns' means."""
+    # The floor keeps a sure prediction's residual finite.
     variances = machine.layers[VISIBLE].units.variance(means).clamp(min=1e-6)
     if (whitening := machine.whitening) is not None:
-        spread = whitening.own(_spread_of_means(machine, derive(key, "spread")))
-        variances = whitening.place(variances, spread + whitening.noise_variance())
+        variances = whitening.place(variances, whitening.own(spread) + whitening.noise_variance())
     return (frames - means) / variances.sqrt()
+
+
+def residuals(machine: Machine, frames: Tensor, key: int) -> Tensor:
+    machine = machine.sized_like(frames)
+    means = Predictor(key)(machine)
+    spread = _spread_of_means(machine, derive(key, "spread")) if machine.whitening else means
+    return standardise(machine, frames, means, spread)

@@ -80,6 +80,11 @@ class Restricted:
         visible = sum(units.span * (at.stop - at.start) for units, at in parts) / self.n_visible
         return float(visible * self.hidden.span)
 
+    def totals_of(self, frames: Tensor) -> Tensor | None:
+        """The size of each frame's bag of counts, if it has one. Units are on the last axis."""
+        found = self.visible.find(Counts, self.n_visible)
+        return None if found is None else frames[..., found[1]].nansum(-1)
+
     def specs(self) -> dict[str, Spec]:
         between = VISIBLE_BIAS, WORD_BIAS if self.has_word_bias else HIDDEN_BIAS
         specs = {

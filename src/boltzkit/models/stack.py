@@ -1,91 +1,164 @@
-"""A top model over directed levels, with recognition conditionals going up (thesis 3.3 and 6.1)."""
+"""A top model over directed levels, with recognition going up (thesis 3.3, 4.4, 5.3 and 6.5).
 
+A path has the state below each level, as (sequence, time, unit). Its first is data.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from boltzkit.machine import HIDDEN, VISIBLE, Layer, Machine
-from boltzkit.models.deep import Deep
-from boltzkit.models.rbm import Named
-from boltzkit.units import Bernoulli
+from boltzkit.models.causal import Causal
+from boltzkit.models.levels import (
+    RECOGNITION,
+    CausalLevel,
+    Draw,
+    Level,
+    Model,
+    count_above,
+    frame_of,
+)
+from boltzkit.models.parameters import Parameters, Spec
+from boltzkit.models.rbm import WEIGHTS, Named, Restricted, numbered
+from boltzkit.models.windowed import Windowed
 
-# Draws from a machine of one layer, which has a row for each draw.
-Draw = Callable[[Machine], Tensor]
-
-
-def log_probability(law: Machine, data: Tensor) -> Tensor:
-    """Under a machine of one layer of independent units. Gaps are summed out."""
-    law = law.sized_like(data)
-    if data.sum().isnan():
-        clamped = law.clamp(data, ~data.isnan())
-        log_weight = clamped.log_weight + clamped.machine.log_weight([None])
-    else:
-        log_weight = law.log_weight([law.encode(data)]) + law.log_jacobian()
-    return log_weight - law.log_weight([None])
-
-
-def drawing(generator: torch.Generator) -> Draw:
-    def draw(law: Machine) -> Tensor:
-        return law.decode(law.layers[0].units.sample(law.field(0, [None]), generator))
-
-    return draw
+Path = list[Tensor]
 
 
 @dataclass(frozen=True)
 class Stack:
-    """A path has a state for each layer below the top's hidden one. The first is data."""
-
-    model: Deep
-    parameters: Named
+    levels: tuple[Level, ...]
 
     @property
-    def top(self) -> Machine:
-        return self.model.machine(self.parameters)
+    def top(self) -> Level:
+        return self.levels[-1]
 
-    def generator(self, k: int, above: Tensor) -> Machine:
-        """The law of layer `k - 1` given layer `k`."""
-        level = self.model.level(self.parameters, k)
-        layer = replace(level.layers[VISIBLE], bias=level.field(VISIBLE, [None, above]))
-        return replace(level, layers=(layer,), couplings=())
+    @property
+    def n_visible(self) -> int:
+        return frame_of(self.levels[0].model).n_visible
 
-    def recogniser(self, k: int, below: Tensor) -> Machine:
-        """The guess at layer `k` given layer `k - 1`. It takes a gap for a zero."""
-        if k == 1:
-            with torch.no_grad():
-                below = self.model.level(self.parameters, 1).encode(below).nan_to_num()
-        return Machine((Layer(Bernoulli(), self.model.guess_field(self.parameters, k, below)),), ())
+    @property
+    def n_hidden(self) -> int:
+        return frame_of(self.top.model).n_hidden
 
-    def ascend(self, data: Tensor, draw: Draw) -> list[Tensor]:
+    def up_to(self, layer: int) -> Self:
+        return replace(self, levels=self.levels[:layer])
+
+    def lengths(self, n_frames: int) -> list[int]:
+        """Of each layer, from the data to the top's hidden one."""
+        lengths = [n_frames]
+        for level in self.levels:
+            lengths.append(count_above(level.model, lengths[-1]))
+        return lengths
+
+    def ascend(self, data: Tensor, pick: Callable[[Tensor], Tensor] = torch.sigmoid) -> Path:
+        """`pick` turns recognition's fields into a state, by default its mean."""
         path = [data]
-        for k in range(1, self.model.depth):
-            path.append(draw(self.recogniser(k, path[-1])))
+        for level in self.levels[:-1]:
+            path.append(pick(level.guess(path[-1])))
         return path
 
-    def descend(self, highest: Tensor, draw: Draw, totals: Tensor | None = None) -> list[Tensor]:
-        """`totals` are the sizes of the data's bags, where it has any."""
-        path = [highest]
-        for k in range(self.model.depth - 1, 0, -1):
-            law = self.generator(k, path[0])
-            path.insert(0, draw(law if k > 1 or totals is None else law.with_totals(totals)))
+    def features(self, data: Tensor) -> Tensor:
+        """The means of the top's hidden layer, from one pass up."""
+        return torch.sigmoid(self.top.guess(self.ascend(data)[-1]))
+
+    def descend(self, state: Tensor, layer: int, n_frames: int, draw: Draw, last: Draw) -> Path:
+        """From a state of this layer down to `n_frames` of data, which `last` draws."""
+        path, lengths = [state], self.lengths(n_frames)
+        for k in reversed(range(layer)):
+            path.insert(0, self.levels[k].descend(path[0], lengths[k], draw if k else last))
         return path
 
-    def log_weight(self, path: list[Tensor]) -> Tensor:
-        """log p(path) + log Z."""
-        below = (
-            log_probability(self.generator(k, path[k]), path[k - 1]) for k in range(1, len(path))
-        )
-        return sum(below, self.top.log_weight([path[-1], None]))
+    def given(self, inputs: Tensor) -> Self:
+        return replace(self, levels=tuple(level.given(inputs) for level in self.levels))
 
-    def log_guess(self, path: list[Tensor]) -> Tensor:
-        """log q(path | data)."""
-        terms = [
-            log_probability(self.recogniser(k, path[k - 1]), path[k]) for k in range(1, len(path))
-        ]
-        return torch.stack(terms).sum(0)
+    def take(self, rows: Tensor | slice) -> Self:
+        return replace(self, levels=tuple(level.take(rows) for level in self.levels))
 
-    def means(self, data: Tensor) -> list[Tensor]:
-        """One deterministic pass up from whole data."""
-        means = self.model.guess(self.parameters, self.model.level(self.parameters, 1).encode(data))
-        return [*means, self.top.mean(HIDDEN, [means[-1], None])]
+    @property
+    def is_causal(self) -> bool:
+        return all(isinstance(level, CausalLevel) for level in self.levels)
+
+    def after(self, path: Path) -> Self:
+        """A causal stack, ready for the frames that follow."""
+        causal = (level for level in self.levels if isinstance(level, CausalLevel))
+        levels = (level.after(below) for level, below in zip(causal, path, strict=True))
+        return replace(self, levels=tuple(levels))
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """The `models` of a stack, from the data up.
+
+    If it `is_recursive`, the one below the top is repeated until a window of the top's covers
+    what is left of the sequence (thesis 5.5).
+    """
+
+    models: tuple[Model, ...]
+    is_recursive: bool = False
+
+    @property
+    def frame(self) -> Restricted:
+        return frame_of(self.models[0])
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return self.frame.n_visible, *(frame_of(model).n_hidden for model in self.models)
+
+    @property
+    def is_causal(self) -> bool:
+        return all(isinstance(model, Causal) for model in self.models)
+
+    @property
+    def shared(self) -> int | None:
+        """The number of the model that is repeated."""
+        return len(self.models) - 1 if self.is_recursive else None
+
+    def _level_specs(self, number: int) -> dict[str, Spec]:
+        specs = self.models[number - 1].specs()
+        if number < len(self.models):
+            tied = specs[WEIGHTS]
+            specs[WEIGHTS] = replace(tied, between=None)
+            specs[RECOGNITION] = replace(tied, directed=True, decays=False)
+        return specs
+
+    def specs(self) -> dict[str, Spec]:
+        specs = {}
+        for k in range(1, len(self.models) + 1):
+            for name, spec in self._level_specs(k).items():
+                pair = spec.between
+                between = pair and (numbered(pair[0], k), numbered(pair[1], k))
+                specs[numbered(name, k)] = replace(spec, between=between)
+        return specs
+
+    def constrain(self, parameters: Parameters) -> None:
+        self.models[0].constrain(parameters)
+
+    def route(self, n_frames: int) -> list[int]:
+        """The number of each level's model, for sequences of this length."""
+        numbers, top = list(range(1, len(self.models) + 1)), self.models[-1]
+        if self.is_recursive and isinstance(top, Windowed):
+            *numbers, shared, last = numbers
+            for k in numbers:
+                n_frames = count_above(self.models[k - 1], n_frames)
+            while top.order + 1 < n_frames > count_above(top, n_frames):
+                numbers, n_frames = [*numbers, shared], count_above(top, n_frames)
+            numbers.append(last)
+        return numbers
+
+    def period(self, n_frames: int) -> int:
+        """A shift by a multiple of this leaves the frames of all layers in step."""
+        models = (self.models[k - 1] for k in self.route(n_frames))
+        return math.prod(m.stride.numerator for m in models if isinstance(m, Windowed))
+
+    def bind(self, parameters: Named, n_frames: int = 1) -> Stack:
+        levels = []
+        for k in self.route(n_frames):
+            model = self.models[k - 1]
+            own = {name: parameters[numbered(name, k)] for name in self._level_specs(k)}
+            is_causal = isinstance(model, Causal)
+            levels.append((CausalLevel if is_causal else Level)(model, own, k))  # type: ignore[arg-type]
+        return Stack(tuple(levels))

@@ -92,14 +92,19 @@ class Lanes:
     def fingerprint(self) -> str:
         return self.data.fingerprint()
 
+    def _epochs(self) -> Iterator[Sequences]:
+        yield self.data
+        # A `yield from` would close the user's iterator when this one is dropped.
+        for data in itertools.repeat(self.data) if self.fresh is None else self.fresh:  # noqa: UP028
+            yield data
+        raise ValueError("The iterator of sequences ended before the fit did. Pass a list instead.")
+
     def _runs(self, key: int) -> Iterator[_Run]:
-        later = itertools.repeat(self.data) if self.fresh is None else self.fresh
-        for epoch, data in enumerate(itertools.chain([self.data], later)):
+        for epoch, data in enumerate(self._epochs()):
             runs = np.column_stack(self._cut(data)).tolist()
             for number in np.random.default_rng([key, epoch]).permutation(len(runs)).tolist():
                 start, length, n_context = runs[number]
                 yield _Run(data, start, length, n_context, (key, epoch, number))
-        raise ValueError("The iterator of sequences ended before the fit did. Pass a list instead.")
 
     def _frames_of(self, run: _Run, first: int, last: int) -> Block:
         if self.augment is None:

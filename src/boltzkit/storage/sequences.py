@@ -60,6 +60,11 @@ class Sequences:
             yield order[:size]
             order = order[size:]
 
+    def alike(self) -> Iterator[Indices]:
+        """The sequences that have frames, in groups of one length."""
+        for length in np.unique(self.lengths[self.lengths > 0]):
+            yield np.flatnonzero(self.lengths == length)
+
     def side_by_side(
         self, which: Indices, first: int, last: int
     ) -> tuple[Indices, NDArray[np.bool_], Block, Block]:
