@@ -4,7 +4,7 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -209,7 +209,8 @@ class Estimator(BaseEstimator, ABC):
         self, job: Job, key: int, started: float, saved: saving.Checkpoint | None, show: Show | None
     ) -> None:
         parts = [*job.preludes, Part(job.task, job.split, job.settings)]
-        done: list[int] = saved.record.pop("parts_done", []) if saved else []
+        # The updates and the weight decay of each finished part.
+        done: list[tuple[int, float]] = saved.record.pop("parts_done", []) if saved else []
 
         def publish(fit: Fit) -> None:
             is_last = fit.task is job.task
@@ -219,7 +220,8 @@ class Estimator(BaseEstimator, ABC):
                 job.task.initialise(job.split.train, key)
             self._adopt(job.coding, key, job.arrays())
             self.history_ = list(fit.record.history) if is_last else []
-            self.n_updates_, self.weight_decay_ = sum(done) + fit.record.n_updates, fit.weight_decay
+            self.n_updates_ = sum(n_updates for n_updates, _ in done) + fit.record.n_updates
+            self.weight_decay_ = fit.weight_decay
             if self.checkpoint is not None:
                 record, arrays = fit.snapshot()
                 for number, part in enumerate(parts[: len(done)]):
@@ -235,12 +237,15 @@ class Estimator(BaseEstimator, ABC):
                 part.task.fix(part.split.train, own_key)
                 part.task.parameters.values.copy_(torch.from_numpy(saved.arrays[f"part{number}"]))
                 continue
-            fit = Fit(part.task, part.split, part.settings, own_key, started, publish, show)
+            settings = part.settings
+            if settings.inherits_decay:
+                settings = replace(settings, weight_decay=done[0][1])
+            fit = Fit(part.task, part.split, settings, own_key, started, publish, show)
             if saved:
                 fit.restore(saved.record, saved.arrays)
             fit.run()
             saved, started = None, clock()
-            done.append(fit.record.n_updates)
+            done.append((fit.record.n_updates, fit.weight_decay))
 
     def _description(self) -> dict[str, Any]:
         return {

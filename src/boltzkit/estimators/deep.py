@@ -96,10 +96,22 @@ class DeepEstimator(RowEstimator):
 class DBM(DeepEstimator):
     """The deep Boltzmann machine (Salakhutdinov and Hinton 2009), which is undirected throughout.
 
-    See `DeepEstimator`, `LayeredEstimator` and `Estimator` for the parameters.
+    Parameters
+    ----------
+    pretrain : {"rbm", "doubled"}
+        Start from an RBM with faint layers on top, or from the paper's stack of RBMs whose end
+        layers are doubled.
+
+    See `DeepEstimator`, `LayeredEstimator` and `Estimator` for the other parameters.
     """
 
+    pretrain: str = "rbm"
+
     _tight_method = "ais for each row"
+
+    def _check_own_arguments(self) -> None:
+        super()._check_own_arguments()
+        arguments.check_choice("pretrain", self.pretrain, ("rbm", "doubled"))
 
     def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
         return deep_fit.boltzmann_job(self, coding, split, rows)

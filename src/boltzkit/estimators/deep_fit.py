@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 FINE_TUNING = "contrastive-wake-sleep", "wake-sleep"
 # Of the time, and of an RBM's learning rate.
-_PRETRAINING_SHARE, _JOINT_RATE = 0.1, 0.4
+_DOUBLED_SHARE, _DOUBLED_RATE = 0.1, 0.4
+_RBM_SHARE, _RBM_RATE = 0.3, 0.1
 _TUNING_SHARE, _TUNING_RATE = 0.25, 0.04
 _SHORT = 0.2
 
@@ -74,27 +75,39 @@ def _joint_settings(
     model: "DeepEstimator", task: DeepTask, split: Split, rows: Rows, share: float, rate: float
 ) -> Settings:
     settings = rbm_fit.fit_settings(_as_rbm(model, 1, share), task, split, rows)
-    return replace(settings, rate=given(model.learning_rate, rate * settings.rate))
+    rate = given(model.learning_rate, rate * settings.rate)
+    return replace(settings, rate=rate, search_decay=False, inherits_decay=settings.search_decay)
+
+
+def _doubled_parts(model: "DBM", coding: Coding, train: Rows) -> list[Part]:
+    layers, batch_size = model._levels(coding), rbm_fit.batch_size_for(model, len(train))
+    parts = []
+    for level, share in enumerate(_shares(model._structure(coding), _DOUBLED_SHARE), 1):
+        rbm = _as_rbm(model, level, share, solver="cd", augment=None)
+        gains = gains_of(level, len(layers))
+        task = rbm_fit.make_task(rbm, layers[level - 1], batch_size, gains=gains)
+        settings = _shortened(model, rbm_fit.fit_settings(rbm, task, Split(train), train))
+        rate = given(model.learning_rate, settings.rate / 2)
+        parts.append(Part(task, Split(train), replace(settings, rate=rate)))
+        train = levels.lifted(train, task, gains[1])
+    return parts
 
 
 def boltzmann_job(model: "DBM", coding: Coding, split: Split, rows: Rows) -> Job:
-    deep, train, layers = model._structure(coding), split.train, model._levels(coding)
+    deep = model._structure(coding)
     _check_memory(deep)
-    batch_size, tasks, parts = rbm_fit.batch_size_for(model, len(train)), list[RBMTask](), []
-    for level, share in enumerate(_shares(deep, _PRETRAINING_SHARE), 1):
-        rbm, gains = (
-            _as_rbm(model, level, share, solver="cd", augment=None),
-            gains_of(level, len(layers)),
+    if model.pretrain == "doubled":
+        parts, share, rate = (
+            _doubled_parts(model, coding, split.train),
+            _DOUBLED_SHARE,
+            _DOUBLED_RATE,
         )
-        tasks.append(rbm_fit.make_task(rbm, layers[level - 1], batch_size, gains=gains))
-        settings = rbm_fit.fit_settings(rbm, tasks[-1], Split(train), train)
-        settings = replace(
-            _shortened(model, settings), rate=given(model.learning_rate, settings.rate / 2)
-        )
-        parts.append(Part(tasks[-1], Split(train), settings))
-        train = levels.lifted(train, tasks[-1], gains[1])
+    else:
+        first = _as_rbm(model, 1, _RBM_SHARE)._job(coding, split, split.train)
+        parts, share, rate = [Part(first.task, split, first.settings)], _RBM_SHARE, _RBM_RATE
+    tasks = [part.task for part in parts if isinstance(part.task, RBMTask)]
     task = DBMTask(deep, tasks, rbm_fit.chains_for(model))
-    settings = _joint_settings(model, task, split, rows, 1 - _PRETRAINING_SHARE, _JOINT_RATE)
+    settings = _joint_settings(model, task, split, rows, 1 - share, rate)
     return _job(coding, task, split, settings, parts)
 
 
@@ -124,7 +137,7 @@ def belief_job(model: "DBN", coding: Coding, split: Split, rows: Rows) -> Job:
     settings = _shortened(
         model, _joint_settings(model, task, split, rows, tuning_share or 1, _TUNING_RATE)
     )
-    settings = replace(settings, search_decay=False, n_sweeps=(max(settings.n_sweeps),) * 2)
+    settings = replace(settings, n_sweeps=(max(settings.n_sweeps),) * 2)
     if model.fine_tune is None:
         has_joined = any(not e.keeps_held_out for part in parts for e in part.settings.encores)
         split, settings = (

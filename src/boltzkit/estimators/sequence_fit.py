@@ -19,7 +19,7 @@ from boltzkit.storage.sequences import Sequences
 
 _FEWEST_SEQUENCES, _FEWEST_FRAMES, _MOST_HELD_OUT = 10, 100, 5000
 _EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES, _MOST_COST = 200, 300, 5000, 90.0
-_SCARCE_FRAMES, _ENCORE_EPOCHS = 50_000, 10
+_SCARCE_FRAMES, _ENCORE_EPOCHS, _MOST_WINDOWS = 50_000, 10, 100
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Habits:
     rate: float
     n_sweeps: tuple[int, int]
     prior: float
+
+    def batch_size_for(self, window: int) -> int:
+        """Shorter windows than usual come in greater numbers."""
+        return max(self.batch_size, min(self.batch_size * self.window // window, _MOST_WINDOWS))
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def fit_settings(
     """`whole` is all of the user's data, and `split.train` may have been cut down or augmented."""
     train, sweeps = split.train, _sweeps(model, habits)
     is_endless = train.fresh is not None
-    batch_size = given(model.batch_size, habits.batch_size)
+    batch_size = given(model.batch_size, habits.batch_size_for(train.window))
     batch_size = batch_size if is_endless else min(batch_size, train.n_runs)
     epoch, cost = len(train) / batch_size, task.update_cost(batch_size, sum(sweeps) / 2)
     automatic = min(math.inf if is_endless else _EPOCHS * epoch, _MOST_UPDATES, _MOST_COST / cost)

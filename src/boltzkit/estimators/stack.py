@@ -34,8 +34,8 @@ from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
 
 _PATHS, _SAMPLING_STEPS, _LATERAL_SWEEPS = 4, 1000, 50
-_TOP_FRAMES, _LONGEST_RECURSIVE, _BATCH, _CAUSAL_BATCH = 16, 512, 8, 16
-_RATE, _SWEEPS = 1e-3, (5, 10)
+_TOP_FRAMES, _RECURSIVE_FRAMES, _BATCH, _CAUSAL_BATCH = 16, 256, 4, 16
+_RATE, _SWEEPS, _CHAIN_FRAMES = 1e-3, (5, 10), 256
 # What a layer leaves at its default, it takes from the stack.
 _INHERITED = "n_iter", "learning_rate", "batch_size", "n_gibbs_steps", "weight_decay"
 
@@ -113,7 +113,7 @@ class StackEstimator(Forecaster):
     def _window(self, model: stack.Stacked) -> int:
         if self.optimiser == "thesis":
             return thesis.WINDOW
-        return _LONGEST_RECURSIVE if self._is_recursive else _TOP_FRAMES * model.period(1)
+        return _RECURSIVE_FRAMES if self._is_recursive else _TOP_FRAMES * model.period(1)
 
     def _habits(self, coding: Coding) -> Habits:
         model = self._structure(coding)
@@ -127,15 +127,18 @@ class StackEstimator(Forecaster):
         window = habits.window
         if coding.n_rows != PLENTY or self._is_recursive:
             window = min(window, int(data.lengths.max()))
-        batch_size = given(self.batch_size, habits.batch_size)
+        batch_size = given(self.batch_size, habits.batch_size_for(window))
         n_floats = 18 * sum(spec.size for spec in model.specs().values())
         n_floats += (data.n_frames + 40 * batch_size * window) * sum(model.widths[1:])
         arguments.check_memory(n_floats, f"Fitting this {type(self).__name__}")
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         if is_warm:
             self._check_unchanged()
+        layers = dict(enumerate(self._layers(), 1))
+        decays = {k: own.weight_decay for k, own in layers.items() if own.weight_decay != "auto"}
+        n_chains = int(np.clip(_CHAIN_FRAMES * model.period(window) // window, batch_size, 100))
         task = StackTask(
-            model, window, given(self.n_chains, batch_size), self.fine_tune != "wake-sleep",
+            model, window, given(self.n_chains, n_chains), self.fine_tune != "wake-sleep", decays,
             arguments.choose_device(self.device), self.parameters_ if is_warm else None,
         )  # fmt: skip
         return task, task.lanes(data)

@@ -87,7 +87,7 @@ class WRBM(SequenceEstimator):
         window = given(self.window, habits.window)
         if coding.n_rows != PLENTY:
             window = min(window, int(data.lengths.max()))
-        batch_size = given(self.batch_size, habits.batch_size)
+        batch_size = given(self.batch_size, habits.batch_size_for(window))
         n_chains = given(self.n_chains, batch_size)
         of_frame = (
             self.order + self.lateral_order + 6

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, final
 
+import torch
 from torch import Tensor
 
 from boltzkit.evaluation.bounds import log_bounds
@@ -14,6 +15,7 @@ from boltzkit.fitting.row_task import QUICK, RowTask
 from boltzkit.inference import mean_field
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.gibbs import open_chains
+from boltzkit.inference.keys import derive
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule
 from boltzkit.learning.wake_sleep import WakeSleep
@@ -25,9 +27,9 @@ from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, bias_name, numbered
 from boltzkit.models.stack import Stacked
 from boltzkit.storage.rows import Rows
-from boltzkit.units import Counts
+from boltzkit.units import Bernoulli, Counts
 
-_FILLING_ROUNDS = 4
+_FILLING_ROUNDS, _FAINT = 4, 0.3
 
 
 def gains_of(level: int, depth: int) -> tuple[int, int]:
@@ -68,18 +70,34 @@ class DBMTask(DeepTask):
         return self.deep.machine(self.parameters.named())
 
     def initialise(self, data: Rows, key: int) -> None:
-        """A layer between two levels takes the biases of both."""
-        parameters = self.parameters
+        """A layer between two pretrained levels takes the biases of both."""
+        parameters, depth = self.parameters, len(self.deep.widths) - 1
         parameters.values.zero_()
         parameters.assign(self._levels[1].parameters.named())
-        for k, task in self._levels.items():
-            level, gain = task.parameters, gains_of(k, len(self._levels))[HIDDEN]
-            if k > 1:
-                parameters[numbered(WEIGHTS, k)].copy_(level[WEIGHTS])
+        for k in range(1, depth + 1):
+            weights, bias = parameters[numbered(WEIGHTS, k)], parameters[bias_name(k)]
+            if k not in self._levels:
+                self._start_faintly(k, data, key)
+            elif k > 1:
+                level = self._levels[k].parameters
+                weights.copy_(level[WEIGHTS])
                 parameters[bias_name(k - 1)].add_(level[VISIBLE_BIAS])
-                parameters[bias_name(k)].copy_(level[HIDDEN_BIAS])
-            parameters[numbered(RECOGNITION, k)].copy_(gain * level[WEIGHTS])
-            parameters[numbered(RECOGNITION_BIAS, k)].copy_(gain * level[HIDDEN_BIAS])
+                bias.copy_(level[HIDDEN_BIAS])
+            gain = gains_of(k, depth)[HIDDEN] if len(self._levels) == depth else 1
+            if k == 1:
+                weights = self._levels[1].machine.couplings[0].weights
+            parameters[numbered(RECOGNITION, k)].copy_(gain * weights)
+            parameters[numbered(RECOGNITION_BIAS, k)].copy_(gain * bias)
+
+    def _start_faintly(self, k: int, data: Rows, key: int) -> None:
+        """Small weights, whose mean effect the biases take off, leave the model as it was."""
+        weights, generator = self.parameters[numbered(WEIGHTS, k)], torch.Generator()
+        noise = torch.randn(weights.shape, generator=generator.manual_seed(derive(key, k)))
+        weights.copy_(noise * _FAINT / max(weights.shape) ** 0.5)
+        resting = torch.full_like(self.parameters[bias_name(k)], Bernoulli.resting_field)
+        below = self._guess(self.machine.encode(self._some_rows(data)))[k - 2].mean(0)
+        self.parameters[bias_name(k)].copy_(resting - below @ weights)
+        self.parameters[bias_name(k - 1)].sub_(resting.sigmoid() @ weights.T)
 
     def _means(self, data: Tensor) -> list[Tensor]:
         visible = self.machine.encode(data)

@@ -81,18 +81,19 @@ class RowTask(Task):
     def _tensor(self, array: Any) -> Tensor:
         return torch.tensor(array, dtype=self.parameters.dtype, device=self.parameters.device)
 
-    def _some_means(self, rows: Rows) -> list[Tensor]:
+    def _some_rows(self, rows: Rows) -> Tensor:
         block = rows.take(np.arange(min(len(rows), 200)) * len(rows) // min(len(rows), 200))
-        return self._means(self._tensor(np.where(np.isnan(block), rows.mean, block)))
+        return self._tensor(np.where(np.isnan(block), rows.mean, block))
 
     def _start_chains(self, rule: Rule, rows: Rows) -> None:
-        for k, means in enumerate(self._some_means(rows)):
+        for k, means in enumerate(self._means(self._some_rows(rows))):
             state = rule.tensors()[f"chains{k}"]
             state.copy_(means[torch.arange(len(state)) % len(means)])
 
     def base(self, rows: Rows) -> Base:
         """The independent units that fit the data, from which AIS starts."""
-        machine, means = self.machine, [m.mean(0, keepdim=True) for m in self._some_means(rows)]
+        machine = self.machine
+        means = [part.mean(0, keepdim=True) for part in self._means(self._some_rows(rows))]
         counts = [20.0] * len(means)
         if machine.layers[VISIBLE].bias is self.parameters[VISIBLE_BIAS]:
             means[0], counts[0] = machine.encode(self._tensor(rows.mean[None])), rows.n_effective

@@ -1,5 +1,6 @@
 """Fine-tuning a stack of sequence models, from where greedy training left its levels."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import final
@@ -37,11 +38,14 @@ _COPYING_FIELD = 4.0
 
 @final
 class StackTask(Task):
-    """It starts from its greedy `levels`, by their numbers, or else from `fitted` arrays."""
+    """It starts from its greedy `levels`, by their numbers, or else from `fitted` arrays.
+
+    `decays` has the weight decay, for a frame of their own, of the levels that were given one.
+    """
 
     def __init__(
         self, model: Stacked, window: int, n_chains: int, is_contrastive: bool,
-        device: torch.device, fitted: Arrays | None = None,
+        decays: Mapping[int, float], device: torch.device, fitted: Arrays | None = None,
     ) -> None:  # fmt: skip
         self.model, self.parameters = model, Parameters(model.specs(), device)
         self.levels: dict[int, Task] = {}
@@ -49,6 +53,10 @@ class StackTask(Task):
         self._fitted: Mapping[str, np.ndarray] = fitted or {}
         self._stack = model.bind(self.parameters.named(), window)
         self._lengths = self._stack.lengths(window)
+        self._decays: dict[str, float] = defaultdict(float)
+        for level, length in zip(self._stack.levels, self._lengths, strict=False):
+            for name in level.parameters if level.number in decays else ():
+                self._decays[numbered(name, level.number)] += decays[level.number] * length / window
 
     def lanes(self, data: Sequences) -> Cuts:
         return Cuts(data, self._window, self._window, period=self.model.period(self._window))
@@ -104,7 +112,7 @@ class StackTask(Task):
                 chains.states[VISIBLE].copy_(path[-1].flatten(1))
                 chains.states[HIDDEN].copy_(machine.infer(path[-1].flatten(1)))
         rule = WakeSleep(self.model, self.parameters, self._read, chains, self._is_contrastive)
-        return rule, Adam(self.parameters, keep_first=0.9, constrain=self.model.constrain)
+        return rule, Adam(self.parameters, 0.9, constrain=self.model.constrain, decays=self._decays)
 
     def _frame_costs(self) -> tuple[float, float]:
         """For a frame of data: the products of one pass through all levels, and a sweep of each."""

@@ -43,7 +43,8 @@ class Encore:
 class Settings:
     """Resolved settings. `n_updates` or `seconds` may be infinite, but not both.
 
-    `optimiser` makes one to take the place of the task's own.
+    `optimiser` makes one to take the place of the task's own. A late part of a job that
+    `inherits_decay` takes the one that the first part chose.
     """
 
     n_updates: float
@@ -54,6 +55,7 @@ class Settings:
     weight_decay: float
     n_sweeps: tuple[int, int]
     search_decay: bool = False
+    inherits_decay: bool = False
     keep_best: bool = False
     encores: tuple[Encore, ...] = ()
     optimiser: Callable[[], Optimiser] | None = None

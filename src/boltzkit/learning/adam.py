@@ -5,7 +5,7 @@ the biases' gradients out of the weights', and moves the biases against each cha
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ _CENTRE_SHARE = 0.02
 
 
 class Adam:
-    """`constrain` follows each step."""
+    """`constrain` follows each step. Weights named in `decays` keep that decay of their own."""
 
     def __init__(
         self,
@@ -31,7 +31,9 @@ class Adam:
         keep_first: float = 0.5,
         keep_second: float = 0.999,
         constrain: Callable[[Parameters], None] | None = None,
+        decays: Mapping[str, float] | None = None,
     ) -> None:
+        self._own_decays = decays or {}
         self.parameters, self._constrain = parameters, constrain
         self.keep_first, self.keep_second = keep_first, keep_second
         self.first, self.second = parameters.zeros(2, len(parameters.values))
@@ -44,7 +46,8 @@ class Adam:
         self._arguments = self._bind() if is_compiled(parameters.values) else None
 
     def set_decay(self, weight_decay: float) -> None:
-        self._decays[:] = self._decaying * weight_decay
+        own = [self._own_decays.get(name, weight_decay) for name in self.parameters.specs]
+        self._decays[:] = self._decaying * own
 
     def tensors(self) -> dict[str, Tensor]:
         return {"first": self.first, "second": self.second, "centres": self.centres}

@@ -23,7 +23,7 @@ from boltzkit.models.rbm import bias_name
 # None means that the batch holds nothing to learn from.
 Unrolled = tuple[Machine, Tensor] | None
 Unroll = Callable[[dict[str, Tensor], Any, int], Unrolled]
-_MEAN_FIELD_ROUNDS = 3
+_MEAN_FIELD_ROUNDS = 1
 
 
 class Rule(Protocol):
