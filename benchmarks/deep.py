@@ -60,7 +60,11 @@ def faces(folder: Path) -> None:
 
 
 def complete_characters(models: dict[str, Any], train: NDArray[Any], test: NDArray[Any]) -> None:
-    train, test = (np.random.default_rng(0).random(x.shape) < x / 255 for x in (train, test))
+    """Pixels are drawn as bits: once for each test image, and four times for a training one."""
+    images = np.tile(train, (4, 1, 1)), test
+    train, test = (
+        np.random.default_rng(0).integers(255, size=x.shape, dtype=np.uint8) < x for x in images
+    )
     hidden = hide_halves(test)
     gappy = np.where(hidden, np.nan, test)
     guesses = {name: fitted(model, train).impute(gappy) for name, model in models.items()}

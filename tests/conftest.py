@@ -1,7 +1,13 @@
+import contextlib
+import itertools
+import signal
+
 import pytest
 from hypothesis import settings
 
+from boltzkit.fitting import run
 from boltzkit.kernels.parallel import threads
+from boltzkit.learning.adam import Adam
 from tests.oracle import digits
 
 # The first example of a property may have to compile kernels.
@@ -13,6 +19,28 @@ settings.load_profile("quick")
 def all_cores():
     with threads(-1):
         yield
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    """A block that Ctrl-C ends after this many updates."""
+
+    @contextlib.contextmanager
+    def block(n_steps):
+        step, counter = Adam.step, itertools.count()
+
+        def counted(self, rate):
+            if next(counter) == n_steps:
+                signal.raise_signal(signal.SIGINT)
+            step(self, rate)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(run, "_CHORE_SECONDS", 0)
+            patch.setattr(Adam, "step", counted)
+            with pytest.raises(KeyboardInterrupt):
+                yield
+
+    return block
 
 
 @pytest.fixture(scope="session")

@@ -153,3 +153,47 @@ def test_a_mixed_table_with_gaps_comes_back_in_its_own_labels(run, model):
     assert "Use .csv" in run("sample m.safetensors -n 1 -o samples.npy", 2).err
     for line in ("sample m.safetensors -n 3", "plot m.safetensors"):
         run(f"{line} -o picture.png")
+
+
+@pytest.mark.parametrize("kind", ["dbn", "dbm"])
+def test_deep_models_agree_with_python(run, kind):
+    run(f"fit digits.npz:train --model {kind} --hidden 8,6 --epochs 3 -o m.safetensors")
+    model = getattr(bk, kind.upper())((8, 6), n_iter=3, random_state=0).fit(TRAIN)
+    result = json.loads(run("score m.safetensors digits.npz:test --json").out)
+    assert result["log_likelihood"] == model.score(TEST)
+    run("transform m.safetensors digits.npz:test --layer 1 -o h.npy")
+    assert np.array_equal(np.load("h.npy"), model.transform(TEST, layer=1))
+    for line in (
+        "sample m.safetensors -o s.png",
+        "plot m.safetensors -o f.png",
+        "info m.safetensors",
+    ):
+        run(line)
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        (
+            "stack --layers wrbm:6:2,trbm --hidden 4 --order 2",
+            bk.Stack([bk.WRBM(6, order=2, stride=2), bk.TRBM(4, order=2)]),
+        ),
+        ("stack --hidden 4 --fine-tune none", bk.Stack([bk.TRBM(4)] * 2, fine_tune=None)),
+        ("recursive --hidden 4", bk.RecursiveStack(shared=bk.WRBM(4, stride=2))),
+    ],
+)
+def test_stacks_agree_with_python(run, options, model):
+    videos = bk.datasets.bouncing_balls(4, 24, size=8, random_state=0)
+    np.save("videos.npy", videos)
+    run(f"fit videos.npy --model {options} --epochs 2 -o m.safetensors")
+    model.set_params(n_iter=2, random_state=0).fit(videos)
+    run("transform m.safetensors videos.npy -o h.npy")
+    assert np.array_equal(np.load("h.npy"), model.transform(videos))
+    run("denoise m.safetensors videos.npy --layer 2 -o clean.npy")
+    assert np.array_equal(np.load("clean.npy"), model.denoise(videos, layer=2))
+    run("sample m.safetensors --frames 10 -o s.gif")
+    run("forecast m.safetensors videos.npy --frames 3 -o f.npy", 0 if "none" in options else 2)
+    assert (
+        "does not apply"
+        in run(f"fit videos.npy --model {options} --cell gru -o n.safetensors", 2).err
+    )

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 import safetensors.numpy
 
 import boltzkit as bk
-from boltzkit.fitting import run
-from boltzkit.learning.adam import Adam
 from boltzkit.storage import model_file
 from tests.oracle import all_states, digits
 
@@ -91,26 +88,12 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, digits_model, monkeypatch):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
-def interrupt_at(n_steps, monkeypatch):
-    step, counter = Adam.step, iter(range(10**9))
-
-    def counted(self, rate):
-        if next(counter) == n_steps:
-            signal.raise_signal(signal.SIGINT)
-        step(self, rate)
-
-    monkeypatch.setattr(Adam, "step", counted)
-
-
 @pytest.mark.parametrize("share", [0.05, 0.2, 0.6, 0.95])
-def test_ctrl_c_then_resume_gives_the_unbroken_fit(share, tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "_CHORE_SECONDS", 0)
+def test_ctrl_c_then_resume_gives_the_unbroken_fit(share, tmp_path, interrupt_at):
     unbroken = bk.RBM(6, random_state=0).fit(TRAIN[:60])
     model = bk.RBM(6, random_state=0, checkpoint=tmp_path / "checkpoint")
-    with monkeypatch.context() as patch:
-        interrupt_at(int(share * unbroken.n_updates_), patch)
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(TRAIN[:60])
+    with interrupt_at(int(share * unbroken.n_updates_)):
+        model.fit(TRAIN[:60])
     assert bk.load(model.checkpoint).score(TEST) == model.score(TEST)
     assert model.n_updates_ < unbroken.n_updates_
     for _ in range(2):

@@ -1,11 +1,10 @@
 """The commands and their options."""
 
+import inspect
 import json
 import math
-import re
 import sys
 from dataclasses import asdict, replace
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 import boltzkit
+from boltzkit.cli import models
 
 app = typer.Typer(
     help="Boltzmann machines that need no tuning and report a real likelihood.",
@@ -26,6 +26,9 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A file that `fit` wrote.
 Output = Annotated[Path, Option("--output", "-o", help="The extension gives the format.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 Jobs = Annotated[int | None, Option(help="Threads. [default: every core]")]
+Layer = Annotated[
+    int | None, Option(help="A deep model's hidden layer, from 1, or -1 for the top.")
+]
 Count = int | None
 
 
@@ -36,26 +39,6 @@ def _load(path: Path, jobs: int | None = None) -> Any:
     if model._coding.frame_kind:  # The model may come from a machine that has polars.
         model._coding = replace(model._coding, frame_kind="pandas")
     return model
-
-
-def _fraction(text: str) -> Fraction:
-    if not re.fullmatch(r"\d{1,4}(/[1-9]\d{0,3}|\.\d{1,4})?", text):
-        raise ValueError(f"--stride must be a number such as 2 or 3/2, not {text!r}.")
-    return Fraction(text)
-
-
-def _sizes(text: str) -> int | tuple[int, ...]:
-    if not re.fullmatch(r"\d{1,15}(,\d{1,15})*", text):
-        raise ValueError(f"--hidden must be a number, or numbers such as 500,1000, not {text!r}.")
-    sizes = tuple(map(int, text.split(",")))
-    return sizes if len(sizes) > 1 else sizes[0]
-
-
-def _types(text: str) -> str | dict[str | int, str]:
-    if "=" not in text:
-        return text
-    pairs = (item.rpartition("=") for item in text.split(","))
-    return {int(name) if name.isdigit() else name: kind for name, _, kind in pairs}
 
 
 def _print_json(facts: dict[str, Any]) -> None:
@@ -78,8 +61,8 @@ def demo(
 @app.command()
 def thesis(
     out: Annotated[Path, Option(help="A folder for the results.")] = Path("boltzkit-thesis"),
-    models: Annotated[
-        str, Option(help="Any of these, joined by commas.")
+    names: Annotated[
+        str, Option("--models", help="Any of these, joined by commas.")
     ] = "trbm,crbm,hidden-links,wrbm,multigrid,mixed",
     max_time: Annotated[
         float | None, Option(help="Seconds for a model. [default: 180; no limit for the thesis's]")
@@ -91,22 +74,28 @@ def thesis(
     """Rerun the experiments of Sutskever's thesis: a table, sample GIFs and its figure 7.1."""
     from boltzkit.cli.thesis import MODELS, Sizes, rerun
 
-    if unknown := [name for name in models.split(",") if name not in MODELS]:
+    if unknown := [name for name in names.split(",") if name not in MODELS]:
         raise ValueError(f"--models takes {', '.join(MODELS)}, not {unknown[0]!r}.")
     out.mkdir(parents=True, exist_ok=True)
     seconds = 180 if max_time is None and optimiser == "adam" else max_time
     options = {"optimiser": optimiser, "pretrain": pretrain, "n_jobs": jobs}
-    rerun(out, models.split(","), seconds, Sizes(), **options)
+    rerun(out, names.split(","), seconds, Sizes(), **options)
 
 
 @app.command()
 def fit(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The model file, a .safetensors.")],
-    model: Literal["rbm", "dbn", "dbm", "trbm", "crbm", "rtrbm", "rnnrbm", "wrbm"] = "rbm",
+    model: Literal[
+        "rbm", "dbn", "dbm", "trbm", "crbm", "rtrbm", "rnnrbm", "wrbm", "stack", "recursive"
+    ] = "rbm",
     hidden: Annotated[
         str | None, Option(help="Hidden units, or a deep model's as 500,1000.")
     ] = None,
+    layers: Annotated[
+        str | None, Option(help="A stack's, as KIND:HIDDEN:STRIDE, such as wrbm:200:2,trbm:200.")
+    ] = None,
+    fine_tune: Literal["contrastive-wake-sleep", "wake-sleep", "none"] | None = None,
     visible: Annotated[
         str | None, Option(help="A unit type for all columns, or some as NAME=TYPE,NAME=TYPE.")
     ] = None,
@@ -141,20 +130,17 @@ def fit(
     if resume and not checkpoint.exists():
         say(f"There is no checkpoint at {checkpoint}, so the fit starts from the beginning.")
     options = {
-        "n_components": hidden and _sizes(hidden), "max_time": max_time, "n_iter": epochs,
-        "solver": solver,
+        "n_components": hidden and models.sizes(hidden), "max_time": max_time, "n_iter": epochs,
+        "solver": solver, "layers": layers, "fine_tune": fine_tune, "checkpoint": checkpoint,
         "learning_rate": learning_rate, "batch_size": batch_size, "n_gibbs_steps": gibbs_steps,
         "weight_decay": weight_decay, "random_state": seed, "device": device, "n_jobs": jobs,
         "order": order, "connections": connections and tuple(connections.split(",")), "cell": cell,
-        "visible": visible and _types(visible), "hidden": hidden_units, "covariance": covariance,
-        "stride": stride and _fraction(stride),
+        "visible": visible and models.types(visible), "hidden": hidden_units,
+        "covariance": covariance, "stride": stride and models.fraction(stride),
         "augment": boltzkit.augment.Transpose() if transpose else None,
     }  # fmt: skip
-    given = {name: value for name, value in options.items() if value is not None}
-    estimator = getattr(boltzkit, model.upper())(checkpoint=checkpoint)
-    if foreign := given.keys() - estimator.get_params().keys():
-        raise ValueError(f"--{min(foreign)} does not apply to --model {model}.")
-    train = read_data(data, estimator.set_params(**given))
+    estimator = models.build(model, options)
+    train = read_data(data, estimator)
     extra = train.options()
     if valid is not None:
         held_out = read_data(valid, estimator)
@@ -226,7 +212,9 @@ def sample(
 
 
 @app.command()
-def transform(model: Model, data: Data, output: Output, jobs: Jobs = None) -> None:
+def transform(
+    model: Model, data: Data, output: Output, layer: Layer = None, jobs: Jobs = None
+) -> None:
     """Write the hidden features of DATA."""
     from boltzkit import io
     from boltzkit.cli import files
@@ -234,14 +222,21 @@ def transform(model: Model, data: Data, output: Output, jobs: Jobs = None) -> No
     files.check_output(output, io.WRITABLE, model, data)
     estimator = _load(model, jobs)
     given = files.read_data(data, estimator)
+    if layer is not None and "layer" not in inspect.signature(estimator.transform).parameters:
+        raise ValueError(f"--layer needs a deep model, but {model} has one hidden layer.")
+    is_sequential, options = (
+        files.is_sequential(estimator),
+        {"layer": layer} if layer is not None else {},
+    )
+    features = estimator.transform(
+        files.as_list(given) if is_sequential else given.values, **options
+    )
     prefix = type(estimator).__name__.lower()
-    names = [f"{prefix}{unit}" for unit in range(estimator._n_features_out)]
-    if files.is_sequential(estimator):
-        files.write_sequences(
-            output, estimator, estimator.transform(files.as_list(given)), given, names
-        )
+    names = [f"{prefix}{unit}" for unit in range(features[0].shape[-1])]
+    if is_sequential:
+        files.write_sequences(output, estimator, features, given, names)
     else:
-        files.write_rows(output, estimator.transform(given.values), names, given.passed)
+        files.write_rows(output, features, names, given.passed)
 
 
 @app.command()
@@ -281,7 +276,9 @@ def forecast(
 
 
 @app.command()
-def denoise(model: Model, data: Data, output: Output, rounds: int = 1, jobs: Jobs = None) -> None:
+def denoise(
+    model: Model, data: Data, output: Output, layer: Layer = 1, rounds: int = 1, jobs: Jobs = None
+) -> None:
     """Write the likely clean form of each sequence of DATA."""
     from boltzkit.cli import files
 
@@ -289,7 +286,7 @@ def denoise(model: Model, data: Data, output: Output, rounds: int = 1, jobs: Job
     files.check_sequence_output(output, estimator, model, data)
     given = files.read_data(data, estimator)
     files.write_sequences(
-        output, estimator, estimator.denoise(files.as_list(given), n_rounds=rounds), given
+        output, estimator, estimator.denoise(files.as_list(given), layer, rounds), given
     )
 
 

@@ -17,6 +17,8 @@ from boltzkit.inference import conditional, sampling
 from boltzkit.inference.totals import Climb, Ladder, Totals
 from boltzkit.storage.rows import Rows
 
+_FILLING_ROUNDS = 8
+
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class RowEstimator(RowDensity):
@@ -25,7 +27,7 @@ class RowEstimator(RowDensity):
         """`rows` are all of the user's, and `split.train` may have been cut down or augmented."""
 
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
-        return conditional.fill(self._machine(), data, key, draw)
+        return conditional.fill(self._machine(), data, key, draw, most_rounds=_FILLING_ROUNDS)
 
     def _draw(
         self, n_samples: int, beta: float, n_steps: int | None, totals: Totals | None, key: int

@@ -34,8 +34,8 @@ from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
 
 _PATHS, _SAMPLING_STEPS, _LATERAL_SWEEPS = 4, 1000, 50
-_TOP_FRAMES, _RECURSIVE_FRAMES, _BATCH, _CAUSAL_BATCH = 16, 256, 4, 16
-_RATE, _SWEEPS, _CHAIN_FRAMES = 1e-3, (5, 10), 256
+_TOP_FRAMES, _CAUSAL_FRAMES, _RECURSIVE_FRAMES, _BATCH_FRAMES, _FEWEST_CUTS = 16, 32, 256, 192, 4
+_RATE, _CAUSAL_RATE, _SWEEPS, _CHAIN_FRAMES = 1e-3, 4e-4, (5, 10), 256
 # What a layer leaves at its default, it takes from the stack.
 _INHERITED = "n_iter", "learning_rate", "batch_size", "n_gibbs_steps", "weight_decay"
 
@@ -113,14 +113,16 @@ class StackEstimator(Forecaster):
     def _window(self, model: stack.Stacked) -> int:
         if self.optimiser == "thesis":
             return thesis.WINDOW
-        return _RECURSIVE_FRAMES if self._is_recursive else _TOP_FRAMES * model.period(1)
+        if self._is_recursive:
+            return _RECURSIVE_FRAMES
+        return _CAUSAL_FRAMES if model.is_causal else _TOP_FRAMES * model.period(1)
 
     def _habits(self, coding: Coding) -> Habits:
         model = self._structure(coding)
         window = given(self.window, self._window(model))
         size = float(np.clip((model.widths[0] * model.widths[1] / 8e4) ** -0.25, 0.5, 8))
-        batch_size = _CAUSAL_BATCH if model.is_causal else _BATCH
-        return Habits(window, batch_size, _RATE * size / model.frame.span, _SWEEPS, prior=3.0)
+        rate = (_CAUSAL_RATE if model.is_causal else _RATE) * size / model.frame.span
+        return Habits(window, max(_FEWEST_CUTS, _BATCH_FRAMES // window), rate, _SWEEPS, prior=3.0)
 
     def _prepare(self, coding: Coding, data: Sequences) -> tuple[StackTask, Lanes]:
         model, habits = self._structure(coding), self._habits(coding)

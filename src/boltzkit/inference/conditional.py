@@ -12,6 +12,8 @@ from boltzkit.inference.gibbs import Streams, row_blocks
 from boltzkit.inference.keys import derive, streams_for
 from boltzkit.machine import HIDDEN, VISIBLE, Clamped, Machine
 
+_CHAINS, _ERROR_SHARE = 8, 0.01
+
 
 def _settled(machine: Machine, key: int, streams: Streams, n_chains: int, n_steps: int) -> Chains:
     flat = [torch.zeros_like(layer.bias[:1]) for layer in machine.layers]
@@ -36,18 +38,39 @@ def _exact_means(machine: Machine, layer: int) -> Tensor:
     return torch.autograd.grad(total, bias)[0]
 
 
+def _sampled_means(
+    machine: Machine, layer: int, key: int, streams: Streams, n_sweeps: int
+) -> tuple[Tensor, Tensor]:
+    """Also, for each row, the share of the units' variance that the means' own error adds."""
+    chains = _settled(machine, key, streams, _CHAINS, n_sweeps // 2)
+    chains.run(key, steady(n_sweeps), layer, n_sweeps)
+    own, found = machine.layers[layer], average_chains(chains.means[layer], _CHAINS)
+    errors = chains.means[layer].unflatten(0, (-1, _CHAINS)).var(1).sum(1) / _CHAINS
+    variances = own.units.variance(found) * (1 if own.absent is None else ~own.absent)
+    return found, errors / variances.sum(1).clamp(min=1e-9)
+
+
 def means(
-    machine: Machine, layer: int, key: int, streams: Streams, n_chains: int = 8, n_sweeps: int = 100
-) -> Tensor:
-    """A layer's marginal means in each row: exact where that is cheap, and otherwise sampled."""
+    machine: Machine, layer: int, key: int, streams: Streams, n_sweeps: int = 100,
+    most_rounds: int = 1,
+) -> Tensor:  # fmt: skip
+    """A layer's marginal means in each row: exact where that is cheap, and otherwise sampled.
+
+    Rows whose chains disagree get further rounds of fresh ones.
+    """
     if (cost := enumeration.cost(machine)) <= enumeration.CHEAP_FOR_A_ROW:
         blocks = row_blocks(len(streams), cost)
         return torch.cat([_exact_means(machine.take(rows), layer) for rows in blocks])
     parts = []
-    for rows in row_blocks(len(streams), n_chains * machine.n_units):
-        chains = _settled(machine.take(rows), key, streams[rows], n_chains, n_sweeps // 2)
-        chains.run(key, steady(n_sweeps), layer, n_sweeps)
-        parts.append(average_chains(chains.means[layer], n_chains))
+    for rows in row_blocks(len(streams), _CHAINS * machine.n_units):
+        part, own = machine.take(rows), streams[rows]
+        found, shares = _sampled_means(part, layer, key, own, n_sweeps)
+        for done in range(1, most_rounds):
+            if len(again := (shares > done * _ERROR_SHARE).nonzero()[:, 0]) == 0:
+                break
+            others = part.take(again), layer, derive(key, done), own[again.cpu().numpy()]
+            found[again] = found[again].lerp(_sampled_means(*others, n_sweeps)[0], 1 / (done + 1))
+        parts.append(found)
     return torch.cat(parts)
 
 
@@ -89,15 +112,16 @@ def features(machine: Machine, data: Tensor, key: int) -> Tensor:
 
 
 def fill(
-    machine: Machine, data: Tensor, key: int, draw: bool = False, n_sweeps: int = 100
-) -> Tensor:
+    machine: Machine, data: Tensor, key: int, draw: bool = False, n_sweeps: int = 100,
+    most_rounds: int = 1,
+) -> Tensor:  # fmt: skip
     """`data` with each NaN replaced by its conditional mean, or by a draw."""
     filled = data
     for rows, clamped, streams in gappy_rows(machine, data):
         if draw:
             free = draws(clamped.machine, VISIBLE, key, rows.cpu().numpy() << 20)
         else:
-            free = means(clamped.machine, VISIBLE, key, streams, n_sweeps=n_sweeps)
+            free = means(clamped.machine, VISIBLE, key, streams, n_sweeps, most_rounds)
         filled = data.clone() if filled is data else filled
         filled[rows] = torch.where(data[rows].isnan(), clamped.complete(free), data[rows])
     return filled

@@ -16,13 +16,13 @@ N_ROUNDS = 30
 def settle(machine: Machine, drive: Tensor, means: list[Tensor], n_rounds: int) -> list[Tensor]:
     """Better hidden `means`. `drive` is the first hidden layer's field from the visible one alone.
 
-    A round updates the even layers and then the odd ones, and neither step can lower the bound.
+    A round updates the odd layers and then the even ones, and neither step can lower the bound.
     """
     layers = list(machine.layers)
     layers[HIDDEN] = replace(layers[HIDDEN], bias=drive)
     driven, states = replace(machine, layers=tuple(layers)), [None, *means]
     for _ in range(n_rounds):
-        for k in (*range(2, len(layers), 2), *range(1, len(layers), 2)):
+        for k in (*range(1, len(layers), 2), *range(2, len(layers), 2)):
             states[k] = driven.mean(k, states)
     return [mean for mean in states if mean is not None]
 
