@@ -1,14 +1,69 @@
 """The deep models' quality: bounds on MNIST, completing images, and long-range structure."""
 
+import math
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 import boltzkit as bk
+from benchmarks import common
+from benchmarks.eager import EagerDBM
 from benchmarks.kinds import fitted
+from boltzkit.fitting.deep_tasks import DBMTask
+from boltzkit.kernels.parallel import threads
+from boltzkit.learning import loop
+from boltzkit.storage.rows import Rows
+
+
+def mnist(model: Any, folder: Path) -> None:
+    rows = common.flat(folder, "mnist_binarized", "train", "valid")
+    test = np.random.default_rng(0).permutation(common.flat(folder, "mnist_binarized", "test"))
+    print(f"MNIST: {fitted(model, rows).log_likelihood(test)}", flush=True)
+    loose, tight = (model.log_likelihood(test[:500], tight=flag).value for flag in (False, True))
+    print(f"  the tight bound, on 500 rows, is higher by {tight - loose:.2f}", flush=True)
+    back = model.log_partition("reverse-ais", X=test, n_steps=10_000)
+    print(
+        f"  reverse AIS minus forward {back.value - model._log_z().value:.2f} +/- {back.stderr:.2f}"
+    )
+
+
+def dbn(folder: Path) -> None:
+    mnist(bk.DBN((500, 2000), max_time=420), folder)
+
+
+def dbm(folder: Path) -> None:
+    mnist(bk.DBM((500, 1000), max_time=600), folder)
+
+
+def dbm_doubled(folder: Path) -> None:
+    mnist(bk.DBM((500, 1000), pretrain="doubled", max_time=600), folder)
+
+
+def speed(folder: Path) -> None:
+    """Updates of a trained model, for the kernels' cost depends on how many units flip."""
+    rows = common.flat(folder, "mnist_binarized", "train").astype(np.float32)
+    model = bk.DBM((500, 1000), max_time=60, validation_fraction=0, random_state=0)
+    tasks = []
+    with mock.patch.object(DBMTask, "fix", lambda task, *_: tasks.append(task)):
+        model.fit(rows)
+    data, peer = Rows(rows, is_binary=True), EagerDBM(model.parameters_, rows[:100])
+    with threads(), torch.no_grad():
+        rule, optimiser = tasks[0].learner(data, 100, 0)
+        for n_sweeps in (5, 10):
+            schedule = loop.Schedule(30, math.inf, 1e-4, 0, 2e-4, (n_sweeps, n_sweeps))
+            common.compare(
+                f"DBM 784-500-1000, 30 updates, batch 100, {n_sweeps} sweeps",
+                lambda s=schedule: loop.train(
+                    rule, optimiser, data.batches(100, 0, 0), s, 0, loop.Position()
+                ),
+                partial(peer.fit, torch.from_numpy(rows[:3000]), n_sweeps),
+            )
 
 
 def hide_halves(images: NDArray[Any], seed: int = 0) -> NDArray[np.bool_]:
@@ -74,6 +129,12 @@ def complete_characters(models: dict[str, Any], train: NDArray[Any], test: NDArr
     picture(first, "characters", shown | {"DBM, a draw": first.impute(gappy[:14], draw=True)})
 
 
+def characters(folder: Path) -> None:
+    models = {"DBM": bk.DBM((500, 300), max_time=240), "RBM": bk.RBM(691, max_time=240)}
+    with np.load(folder / "omniglot28.npz") as file:
+        complete_characters(models, file["train_x"], file["test_x"][:1000])
+
+
 def repeating(n_sequences: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Runs of 8 frames of one of 8 patterns of 32 bits, 5% flipped. The second half repeats."""
     patterns = np.random.default_rng(0).random((8, 32)) < 0.5
@@ -92,3 +153,23 @@ def repeats(model: Any, patterns: NDArray[Any]) -> str:
         f"{len(np.unique(nearest[:, 4:32:8], axis=0))} of 200 samples distinct; "
         f"{distances.min(2).mean() / 32:.1%} of bits flipped"
     )
+
+
+def long_range(_: Path) -> None:
+    train, patterns = repeating(2000, seed=1)
+    # The top has 4,096 modes to weigh, so it needs many sweeps and weights small enough to mix.
+    top = {"order": 7, "lateral_order": 0, "weight_decay": 0.002, "n_gibbs_steps": 30}
+    low = {"lateral_order": 0, "solver": "cd", "n_iter": 3, "n_gibbs_steps": 3}
+    models = [
+        bk.Stack([bk.WRBM(32, stride=s, **low)] * 3 + [bk.WRBM(64, stride=s, **top)])
+        for s in (2, 1)
+    ]
+    models.append(bk.RecursiveStack([bk.WRBM(48, stride=2, **low)], bk.WRBM(48, stride=2, **top)))
+    for model in models:
+        model.set_params(max_time=120, validation_fraction=0)
+        print(f"  {repeats(fitted(model, train), patterns)}", flush=True)
+
+
+if __name__ == "__main__":
+    parts = speed, dbn, dbm, dbm_doubled, characters, faces, long_range
+    common.run({part.__name__: part for part in parts}, __doc__)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import boltzkit as bk
 from boltzkit.learning.adam import Adam
@@ -136,3 +137,21 @@ def test_an_interrupted_fit_resumes_to_the_same_weights(model, stop, tmp_path, i
 def test_bad_arguments_are_named(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(digits()[0])
+
+
+def known_exceptions(model):
+    sets_one_size = (
+        "dont_overwrite_parameters", "fit2d_predict1d", "fit2d_1sample", "fit2d_1feature", "fit1d",
+        "methods_sample_order_invariance", "methods_subset_invariance",
+    )  # fmt: skip
+    weighs = [f"sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    return {f"check_{name}": "it sets n_components=1" for name in sets_one_size} | {
+        f"check_{name}": "weights set how often a row is drawn" for name in weighs
+    }
+
+
+@parametrize_with_checks(
+    [bk.DBN((3, 2), n_iter=1), bk.DBM((3, 2), n_iter=1)], expected_failed_checks=known_exceptions
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)

@@ -102,8 +102,8 @@ def lag_links(model: Any, ax: Axes | None = None) -> Axes:
     """For each visible unit, its weights to the next frame (the thesis's figure 7.3)."""
     weights = getattr(model, "parameters_", {})
     if "trend" in weights:
-        n_reals = weights["trend"].shape[2]
-        links = weights["trend"][-1, (model.order - 1) * n_reals :][:n_reals]
+        n_stages, _, n_reals = weights["trend"].shape
+        links = weights["trend"][-1, (n_stages - 2) * n_reals :][:n_reals]
     elif "past_visible_visible" in weights:
         links = weights["past_visible_visible"][-1]
     elif "lateral" in weights:

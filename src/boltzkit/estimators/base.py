@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -40,12 +40,20 @@ class Part:
     prepare: Callable[[], None] | None = None
 
 
+class Outcome(NamedTuple):
+    """Of a finished part."""
+
+    n_updates: int
+    weight_decay: float
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Job:
     """A fit, ready to run. `arrays` gives the model so far.
 
     `coding` is a dataclass of plain values that says how the user's data was read. The `preludes`
-    run first, and the task starts from what they learned.
+    run first. The task starts from what they learned, with the time that they leave.
     """
 
     coding: Any
@@ -209,8 +217,7 @@ class Estimator(BaseEstimator, ABC):
         self, job: Job, key: int, started: float, saved: saving.Checkpoint | None, show: Show | None
     ) -> None:
         parts = [*job.preludes, Part(job.task, job.split, job.settings)]
-        # The updates and the weight decay of each finished part.
-        done: list[tuple[int, float]] = saved.record.pop("parts_done", []) if saved else []
+        done = [Outcome(*outcome) for outcome in saved.record.pop("done")] if saved else []
 
         def publish(fit: Fit) -> None:
             is_last = fit.task is job.task
@@ -220,32 +227,35 @@ class Estimator(BaseEstimator, ABC):
                 job.task.initialise(job.split.train, key)
             self._adopt(job.coding, key, job.arrays())
             self.history_ = list(fit.record.history) if is_last else []
-            self.n_updates_ = sum(n_updates for n_updates, _ in done) + fit.record.n_updates
+            self.n_updates_ = sum(outcome.n_updates for outcome in done) + fit.record.n_updates
             self.weight_decay_ = fit.weight_decay
             if self.checkpoint is not None:
                 record, arrays = fit.snapshot()
                 for number, part in enumerate(parts[: len(done)]):
                     arrays[f"part{number}"] = part.task.parameters.values.cpu().numpy()
-                record["parts_done"] = done
+                record["done"] = done
                 saving.write_checkpoint(self, self.checkpoint, job.fingerprint, record, arrays)
 
         for number, part in enumerate(parts):
-            own_key = derive(key, "part", number) if part.task is not job.task else key
-            if part.prepare and number >= len(done):
-                part.prepare()
+            is_last, settings = part.task is job.task, part.settings
+            own_key = key if is_last else derive(key, "part", number)
             if saved and number < len(done):
                 part.task.fix(part.split.train, own_key)
                 part.task.parameters.values.copy_(torch.from_numpy(saved.arrays[f"part{number}"]))
                 continue
-            settings = part.settings
+            if part.prepare:
+                part.prepare()
             if settings.inherits_decay:
-                settings = replace(settings, weight_decay=done[0][1])
+                settings = replace(settings, weight_decay=done[0].weight_decay)
+            if is_last and self.max_time:
+                spent = sum(outcome.seconds for outcome in done)
+                settings = replace(settings, seconds=self.max_time - spent)
             fit = Fit(part.task, part.split, settings, own_key, started, publish, show)
             if saved:
                 fit.restore(saved.record, saved.arrays)
             fit.run()
+            done.append(Outcome(fit.record.n_updates, fit.weight_decay, fit.seconds))
             saved, started = None, clock()
-            done.append((fit.record.n_updates, fit.weight_decay))
 
     def _description(self) -> dict[str, Any]:
         return {

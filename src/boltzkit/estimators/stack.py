@@ -35,7 +35,9 @@ from boltzkit.storage.sequences import Sequences
 
 _PATHS, _SAMPLING_STEPS, _LATERAL_SWEEPS = 4, 1000, 50
 _TOP_FRAMES, _CAUSAL_FRAMES, _RECURSIVE_FRAMES, _BATCH_FRAMES, _FEWEST_CUTS = 16, 32, 256, 192, 4
-_RATE, _CAUSAL_RATE, _SWEEPS, _CHAIN_FRAMES = 1e-3, 4e-4, (5, 10), 256
+_RATE, _CAUSAL_RATE, _SWEEPS, _CHAIN_FRAMES = 3e-3, 2e-3, (5, 10), 256
+# Sleep does not climb the bound, and at full rate undoes what greedy training gave recognition.
+_RECOGNITION_RATE = 0.05
 # What a layer leaves at its default, it takes from the stack.
 _INHERITED = "n_iter", "learning_rate", "batch_size", "n_gibbs_steps", "weight_decay"
 
@@ -117,11 +119,16 @@ class StackEstimator(Forecaster):
             return _RECURSIVE_FRAMES
         return _CAUSAL_FRAMES if model.is_causal else _TOP_FRAMES * model.period(1)
 
+    def _is_untrained(self) -> bool:
+        """Whether fine-tuning meets levels that greedy training has not shaped."""
+        return self._is_recursive or not self.pretrain
+
     def _habits(self, coding: Coding) -> Habits:
         model = self._structure(coding)
         window = given(self.window, self._window(model))
         size = float(np.clip((model.widths[0] * model.widths[1] / 8e4) ** -0.25, 0.5, 8))
         rate = (_CAUSAL_RATE if model.is_causal else _RATE) * size / model.frame.span
+        rate *= 1 + self._is_untrained()
         return Habits(window, max(_FEWEST_CUTS, _BATCH_FRAMES // window), rate, _SWEEPS, prior=3.0)
 
     def _prepare(self, coding: Coding, data: Sequences) -> tuple[StackTask, Lanes]:
@@ -140,7 +147,8 @@ class StackEstimator(Forecaster):
         decays = {k: own.weight_decay for k, own in layers.items() if own.weight_decay != "auto"}
         n_chains = int(np.clip(_CHAIN_FRAMES * model.period(window) // window, batch_size, 100))
         task = StackTask(
-            model, window, given(self.n_chains, n_chains), self.fine_tune != "wake-sleep", decays,
+            model, window, given(self.n_chains, n_chains), self.fine_tune != "wake-sleep",
+            1 if self._is_untrained() else _RECOGNITION_RATE, decays,
             arguments.choose_device(self.device), self.parameters_ if is_warm else None,
         )  # fmt: skip
         return task, task.lanes(data)

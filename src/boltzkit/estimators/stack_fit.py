@@ -103,10 +103,8 @@ def stack_job(model: "StackEstimator", coding: Coding, supply: Supply, job: Job)
     """`job` is the fine-tuning alone."""
     task, settings = job.task, job.settings
     assert isinstance(task, StackTask)
-    is_greedy = model.pretrain and not task.is_warm
-    share = 0.0 if model.fine_tune is None else _TUNING_SHARE if is_greedy else 1.0
-    parts = [] if task.is_warm else _greedy_parts(model, coding, task, supply, 1 - share or 1)
-    settings = replace(settings, seconds=settings.seconds * (share or 1))
+    share = 1 if model.fine_tune is None else 1 - _TUNING_SHARE
+    parts = [] if task.is_warm else _greedy_parts(model, coding, task, supply, share)
     if model.optimiser == "thesis":
         settings = thesis.fine_tuning(settings, task)
     if model.fine_tune is None:

@@ -65,8 +65,12 @@ class Fit:
             values["best"] = self._best
         return values | self._optimiser.tensors() | self._rule.tensors()
 
+    @property
+    def seconds(self) -> float:
+        return clock() - self._started
+
     def snapshot(self) -> tuple[dict[str, Any], Arrays]:
-        self.record.n_steps, self.record.seconds = self._optimiser.n_steps, clock() - self._started
+        self.record.n_steps, self.record.seconds = self._optimiser.n_steps, self.seconds
         return asdict(self.record), {k: v.cpu().numpy() for k, v in self._tensors().items()}
 
     def restore(self, record: dict[str, Any], arrays: Arrays) -> None:
@@ -108,7 +112,7 @@ class Fit:
         """A stage with this share of the updates, or of the time that is left."""
         settings = self.settings
         # The margin pays for the stage's last point on the curve.
-        seconds = max(1e-6, 0.985 * (settings.seconds - (clock() - self._started)) * share)
+        seconds = max(1e-6, 0.985 * (settings.seconds - self.seconds) * share)
         n_updates = max(1, settings.n_updates * share)
         return Schedule(
             n_updates, seconds, settings.rate, settings.fall, weight_decay, settings.n_sweeps
@@ -187,7 +191,7 @@ class Fit:
             if not is_trial:
                 when = {
                     "update": record.n_before + position.update,
-                    "seconds": clock() - self._started,
+                    "seconds": self.seconds,
                 }
                 record.history.append(when | point)
                 if settings.keep_best:

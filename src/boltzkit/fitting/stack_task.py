@@ -33,23 +33,25 @@ from boltzkit.storage.sequences import Sequences
 _QUICK, _PATHS = Effort(n_chains=2, n_steps=(40,)), 2
 _SCORED_FRAMES, _SCORED_STEPS = 500, 100
 # How surely a shared level starts by copying: the field of a unit whose source is on.
-_COPYING_FIELD = 4.0
+_COPYING_FIELD = 2.0
 
 
 @final
 class StackTask(Task):
     """It starts from its greedy `levels`, by their numbers, or else from `fitted` arrays.
 
-    `decays` has the weight decay, for a frame of their own, of the levels that were given one.
+    Recognition learns at `recognition_rate` times the rate. `decays` has the weight decay, for a
+    frame of their own, of the levels that were given one.
     """
 
     def __init__(
         self, model: Stacked, window: int, n_chains: int, is_contrastive: bool,
-        decays: Mapping[int, float], device: torch.device, fitted: Arrays | None = None,
+        recognition_rate: float, decays: Mapping[int, float], device: torch.device, fitted: Arrays | None = None,
     ) -> None:  # fmt: skip
         self.model, self.parameters = model, Parameters(model.specs(), device)
         self.levels: dict[int, Task] = {}
         self._window, self._n_chains, self._is_contrastive = window, n_chains, is_contrastive
+        self._recognition_rate = recognition_rate
         self._fitted: Mapping[str, np.ndarray] = fitted or {}
         self._stack = model.bind(self.parameters.named(), window)
         self._lengths = self._stack.lengths(window)
@@ -112,7 +114,9 @@ class StackTask(Task):
                 chains.states[VISIBLE].copy_(path[-1].flatten(1))
                 chains.states[HIDDEN].copy_(machine.infer(path[-1].flatten(1)))
         rule = WakeSleep(self.model, self.parameters, self._read, chains, self._is_contrastive)
-        return rule, Adam(self.parameters, 0.9, constrain=self.model.constrain, decays=self._decays)
+        optimiser = Adam(self.parameters, 0.9, constrain=self.model.constrain, decays=self._decays)
+        optimiser.slow_down(self.model.recognition_names(), self._recognition_rate)
+        return rule, optimiser
 
     def _frame_costs(self) -> tuple[float, float]:
         """For a frame of data: the products of one pass through all levels, and a sweep of each."""

@@ -8,7 +8,6 @@ from typing import Any
 from boltzkit.fitting.stack_task import StackTask
 from boltzkit.fitting.task import Settings
 from boltzkit.learning.momentum import Momentum
-from boltzkit.models.levels import RECOGNITION
 from boltzkit.models.rbm import numbered
 from boltzkit.models.stack import Stacked
 
@@ -46,9 +45,9 @@ def greedy(settings: Settings, task: Any, stack: Stacked) -> Settings:
 def fine_tuning(settings: Settings, task: StackTask) -> Settings:
     depth, top = len(task.model.models), task.model.models[-1]
     of_top = {numbered(name, depth) for name in top.specs()}
+    recognition = task.model.recognition_names()
 
     def rate_of(name: str) -> float:
-        recognises = name.startswith(RECOGNITION) or "hidden" in name or "weights_edge" in name
-        return 0.0025 if name in of_top else 0.001 if recognises else 0.0005
+        return 0.0025 if name in of_top else 0.001 if name in recognition else 0.0005
 
     return _with_momentum(settings, task, rate_of, 10_000, ())

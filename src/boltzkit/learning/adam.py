@@ -5,7 +5,7 @@ the biases' gradients out of the weights', and moves the biases against each cha
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import torch
@@ -44,6 +44,9 @@ class Adam:
         self._decaying = np.array([spec.decays for spec in specs], np.float32)
         self._decays = np.zeros_like(self._rates)
         self._arguments = self._bind() if is_compiled(parameters.values) else None
+
+    def slow_down(self, names: Collection[str], factor: float) -> None:
+        self._rates[[name in names for name in self.parameters.specs]] *= factor
 
     def set_decay(self, weight_decay: float) -> None:
         own = [self._own_decays.get(name, weight_decay) for name in self.parameters.specs]
@@ -99,7 +102,9 @@ class Adam:
                 slope -= 0 if spec.directed else row_slope.T * column_centre
             first = parameters.view(self.first, name).lerp_(slope, 1 - self.keep_first)
             second = parameters.view(self.second, name).lerp_(slope**2, 1 - self.keep_second)
-            changes[name] = rate * spec.rate * first / ((second * unbias).sqrt() + EPSILON)
+            changes[name] = (
+                rate * float(self._rates[number]) * first / ((second * unbias).sqrt() + EPSILON)
+            )
         for name, change in changes.items():
             parameters[name].add_(change)
             if between := parameters.specs[name].between:

@@ -22,7 +22,7 @@ from boltzkit.models.levels import (
     frame_of,
 )
 from boltzkit.models.parameters import Parameters, Spec
-from boltzkit.models.rbm import WEIGHTS, Named, Restricted, numbered
+from boltzkit.models.rbm import HIDDEN_BIAS, WEIGHTS, Named, Restricted, numbered
 from boltzkit.models.windowed import Windowed
 
 Path = list[Tensor]
@@ -133,6 +133,15 @@ class Stacked:
                 between = pair and (numbered(pair[0], k), numbered(pair[1], k))
                 specs[numbered(name, k)] = replace(spec, between=between)
         return specs
+
+    def recognition_names(self) -> list[str]:
+        """Below the top, all that feeds only the hidden units belongs to recognition."""
+        return [
+            numbered(name, k)
+            for k in range(1, len(self.models))
+            for name in self._level_specs(k)
+            if name in (RECOGNITION, HIDDEN_BIAS, f"{WEIGHTS}_edge") or name.endswith("_hidden")
+        ]
 
     def constrain(self, parameters: Parameters) -> None:
         self.models[0].constrain(parameters)
