@@ -46,7 +46,8 @@ class StackTask(Task):
 
     def __init__(
         self, model: Stacked, window: int, n_chains: int, is_contrastive: bool,
-        recognition_rate: float, decays: Mapping[int, float], device: torch.device, fitted: Arrays | None = None,
+        recognition_rate: float, decays: Mapping[int, float], device: torch.device,
+        fitted: Arrays | None = None,
     ) -> None:  # fmt: skip
         self.model, self.parameters = model, Parameters(model.specs(), device)
         self.levels: dict[int, Task] = {}
