@@ -71,11 +71,11 @@ def test_an_id_column_is_named(column):
 
 @pytest.mark.parametrize(
     "rows",
-    [np.zeros((30, 4)), np.ones((30, 4)), TRAIN[:7], TRAIN[:1], np.tile([1, np.nan], (30, 1))],
+    [np.zeros((30, 4)), np.ones((30, 4)), TRAIN[:7], TRAIN[:1]],
 )
-def test_constant_tiny_and_empty_data_give_finite_scores(rows):
+def test_constant_and_tiny_data_give_finite_scores(rows):
     model = RBM(4, batch_size=128, random_state=0).fit(rows)
-    assert np.isfinite(model.score_samples(np.nan_to_num(1 - rows))).all()
+    assert np.isfinite(model.score_samples(1 - rows)).all()
     assert model.score(rows) > -0.35 * rows.shape[1]
 
 

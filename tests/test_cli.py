@@ -153,3 +153,24 @@ def test_a_mixed_table_with_gaps_comes_back_in_its_own_labels(run, model):
     assert "Use .csv" in run("sample m.safetensors -n 1 -o samples.npy", 2).err
     for line in ("sample m.safetensors -n 3", "plot m.safetensors"):
         run(f"{line} -o picture.png")
+
+
+@pytest.mark.parametrize("model", ["rbm", "crbm"])
+def test_impute_changes_no_cell_that_was_there(run, tmp_path, model):
+    lines = ["id,kids,pain,code,on,notes"] + [
+        f"{2**60 + k},{['1', '2', '3+'][k % 3]},{['None', 'Mild'][k % 2]},"
+        f"{['007', '120'][k % 2]},{k % 2 == 0},"
+        for k in range(30)
+    ]
+    lines[1] = ",,,,True,"
+    lines[2] = f"{2**60 + 1},1,None,007,,"
+    (tmp_path / "table.csv").write_text("\n".join(lines))
+    line = f"fit table.csv --model {model} --hidden 2 --epochs 2 -o m.safetensors"
+    assert "'3+'" in run(line, 2).err
+    assert "'id', 'notes'" in run(f"{line} --visible kids=categorical").err
+    run("impute m.safetensors table.csv -o filled.csv")
+    before, after = (
+        pd.read_csv(n, dtype=str, na_filter=False) for n in ("table.csv", "filled.csv")
+    )
+    pd.testing.assert_frame_equal(after[before.columns].mask(before == "", ""), before)
+    assert all(set(after[name]) == set(before[name]) - {""} for name in ("kids", "code", "on"))

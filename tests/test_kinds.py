@@ -41,7 +41,7 @@ def people(n_rows, seed=0):
     ("X", "expected"),
     [
         (BITS, "bernoulli"), (BITS > 0, "bernoulli"), (special.expit(REALS), "bernoulli"),
-        ((BITS * 200).astype(np.uint8), "bernoulli"), (2 * BITS - 1, "spin"), (REALS, "gaussian"),
+        ((BITS * 200).astype(np.uint8), "grey"), (2 * BITS - 1, "spin"), (REALS, "gaussian"),
         (BITS * 200, "gaussian"), (sparse.csr_array(3 * BITS), "counts"),
         (sparse.csr_array(BITS), "bernoulli"), (sparse.csr_array(BITS * 2.5), "gaussian"),
         (pd.DataFrame(special.expit(REALS)), "gaussian"), (BITS.astype(str), "categorical"),
@@ -130,7 +130,7 @@ def test_a_table_with_gaps_is_learned_and_filled(people_model):
     filled = people_model.impute(rows.assign(pay=np.nan))
     assert (filled["pay"] - rows["pay"]).std() < 5000
     samples = people_model.sample(500)
-    assert samples["grade"].dtype.kind == "i"
+    assert samples["grade"].dtype == rows["grade"].dtype
     assert samples.groupby("job")["pay"].mean().to_numpy() == pytest.approx(
         [2e4, 5e4, 8e4], abs=5e3
     )

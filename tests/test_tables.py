@@ -71,6 +71,27 @@ def test_formulas_stay_text(tmp_path):
     assert (tmp_path / "out.csv").read_text() == "'=A1,b\n'=SUM(A1),-1\n-1,2\n"
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [["None", "Mild", None], ["NA", "FR", None], ["+A", "'+A", "-"], [2**60 + 1, None, 3],
+     [str(10**25 + 1), "4", "5"], [True, None, False], [0.1 + 0.2, 1e-300, None]],
+)  # fmt: skip
+def test_cells_are_read_as_they_were_written(labels, tmp_path):
+    io.write(tmp_path / "out.csv", pd.DataFrame({"a": pd.Series(labels, dtype=object), "b": 1}))
+    assert [None if pd.isna(x) else x for x in io.read(tmp_path / "out.csv")["a"]] == labels
+
+
+def test_words_for_a_gap_are_gaps_where_they_cannot_be_labels(tmp_path):
+    frame = read("a,b,c\n1,red,0\nNone,NA,0\n3,blue,0\n", tmp_path)[["a", "b"]]
+    assert frame.isna().to_numpy().tolist() == [[False] * 2, [True] * 2, [False] * 2]
+
+
+@pytest.mark.parametrize("header", ["", "colour,size\n"])
+def test_a_table_of_text_keeps_every_row(header, tmp_path):
+    frame = read(header + "red,big\nblue,big\nred,small\n", tmp_path)
+    assert frame.to_numpy().tolist() == [["red", "big"], ["blue", "big"], ["red", "small"]]
+
+
 def test_numpy_files(tmp_path):
     np.savez(tmp_path / "two.npz", x=np.eye(2), y=np.ones(2))
     np.save(tmp_path / "objects.npy", np.array([{}]))

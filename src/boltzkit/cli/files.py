@@ -53,22 +53,32 @@ def is_sequential(model: Any) -> bool:
     return hasattr(model, "denoise")
 
 
+def _categorical_columns(model: Any) -> Collection[Any] | bool:
+    visible = getattr(model, "visible_", model.visible)
+    if isinstance(visible, dict):
+        return [name for name, kind in visible.items() if kind == "categorical"]
+    return bool(visible == "categorical")
+
+
 def read_data(source: PathLike, model: Any) -> Data:
     import pandas as pd
 
-    from boltzkit.estimators.containers import identifier_columns
+    from boltzkit.estimators.identifiers import identifier_columns
 
-    data, lengths = io.read_sequences(source)
+    data, lengths = io.read_sequences(source, _categorical_columns(model))
     if not isinstance(data, pd.DataFrame):
         return Data(data, lengths if is_sequential(model) else None)
+    known = model._coding.columns if hasattr(model, "visible_") else None
     if hasattr(model, "feature_names_in_") and isinstance(data.columns[0], str):
-        known = set(model.feature_names_in_)
-        passed = [name for name in data.columns if name not in known]
+        passed = list(data.columns.difference(model.feature_names_in_, sort=False))
     elif data.shape[1] == getattr(model, "n_features_in_", None):
         passed = []
+    elif known and set(known) <= set(data.columns):
+        passed = list(data.columns.difference(known, sort=False))
     else:
         named = model.visible if isinstance(model.visible, dict) else ()
-        passed = [name for name in identifier_columns(data) if name not in named]
+        odd = [*identifier_columns(data), *data.columns[data.isna().all()]]
+        passed = [name for name in data.columns if name in odd and name not in named]
     if is_sequential(model) and _SEQUENCE in data.columns:
         numbers = pd.factorize(data[_SEQUENCE])[0]
         if (numbers < 0).any():
@@ -78,19 +88,23 @@ def read_data(source: PathLike, model: Any) -> Data:
             np.bincount(numbers),
         )
         if not hasattr(model, "feature_names_in_"):  # Times start again in each sequence.
-            passed += identifier_columns(
-                data[data[_SEQUENCE] == data[_SEQUENCE][lengths[: lengths.argmax()].sum()]]
-            )
+            longest = data[_SEQUENCE] == data[_SEQUENCE][lengths[: lengths.argmax()].sum()]
+            passed += identifier_columns(data[longest], fewest=5)
         passed = [name for name in data.columns if name == _SEQUENCE or name in passed]
+    values = data.drop(columns=passed)
+    if known and isinstance(data.columns[0], str):  # A header spells numbers as text.
+        values = values.rename(columns={str(name): name for name in known})
+    elif hasattr(model, "visible_") and not isinstance(data.columns[0], str):
+        values = values.set_axis(range(values.shape[1]), axis=1)
     if not passed:
-        return Data(data)
+        return Data(values)
     names = [repr(name) if isinstance(name, str) else f"column {name + 1}" for name in passed[:10]]
     say(f"Not modelled, and passed through to tables: {', '.join(names)}")
-    return Data(data.drop(columns=passed), lengths, data[passed])
+    return Data(values, lengths, data[passed])
 
 
 def names_of(result: Any) -> list[str] | None:
-    is_named = hasattr(result, "columns") and isinstance(result.columns[0], str)
+    is_named = any(isinstance(name, str) for name in getattr(result, "columns", ()))
     return list(result.columns) if is_named else None
 
 
@@ -100,7 +114,7 @@ def write_rows(output: Path, values: Any, names: Any, passed: Any) -> None:
         import pandas as pd
 
         table = values
-        if names_of(values) is None:
+        if not isinstance(values, pd.DataFrame):
             table = pd.DataFrame(np.asarray(values).reshape(len(values), -1), columns=names)
         values = pd.concat([passed, table.add_prefix("x") if names is None else table], axis=1)
     io.write(output, values)
@@ -127,7 +141,7 @@ def write_sequences(
 
     suffix, lengths = output.suffix.lower(), [len(result) for result in results]
     names = names_of(results[0]) or names
-    results = [np.asarray(result) for result in results]
+    tables, results = results, [np.asarray(result) for result in results]
     if suffix == ".gif":
         plotting.save_gif(model, results, output)
     elif suffix in plotting.PICTURES:
@@ -151,7 +165,9 @@ def write_sequences(
             passed = (
                 pd.DataFrame({_SEQUENCE: ids.repeat(lengths)}) if has_ids or len(ids) > 1 else None
             )
-        write_rows(output, np.concatenate(results), names, passed)
+        is_table = isinstance(tables[0], pd.DataFrame)
+        rows = pd.concat(tables, ignore_index=True) if is_table else np.concatenate(results)
+        write_rows(output, rows, names, passed)
 
 
 def check_sequence_output(output: Path, model: Any, *inputs: PathLike) -> None:

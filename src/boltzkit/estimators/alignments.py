@@ -24,7 +24,12 @@ def _distinct_rows(alignment: Any, identity: float) -> tuple[Any, Indices, Indic
 
     arguments.check_real("identity", identity, "(0, 1]")
     frame = as_frame(alignment)
-    cells = dense(as_matrix(alignment, "alignment")[0]) if frame is None else frame.to_numpy()
+    cells = alignment if frame is None else frame.to_numpy()
+    if np.shape(cells)[1:] == (1,) or hasattr(cells, "to_frame"):  # A column of sequences.
+        texts = dense(cells).ravel().tolist()
+        cells = texts if all(isinstance(text, str) for text in texts) else cells
+    if frame is None or isinstance(cells, list):
+        cells = dense(as_matrix(cells, "alignment")[0])
     numbers, symbols = pd.factorize(cells.ravel())
     if len(symbols) > _MOST_SYMBOLS or len(cells) > _MOST_SEQUENCES:
         raise ValueError(

@@ -171,7 +171,7 @@ class Estimator(BaseEstimator, ABC):
 
     def _adopt(self, coding: Any, key: int, arrays: Arrays) -> None:
         """Become a fitted model with no history."""
-        for name in ("_online", "_early", "feature_names_in_"):
+        for name in ("_online", "_early", "_tally", "feature_names_in_"):
             self.__dict__.pop(name, None)
         self._coding, self._key, self._draw_key, self._n_draws = coding, key, key, 0
         # `set_params` after a fit must not change what the saved arrays mean.

@@ -27,11 +27,12 @@ _RULES = {
 }
 
 
-def _faults(kind: str, values: NDArray[Any], scale: float) -> NDArray[np.bool_]:
+def _faults(kind: str, values: NDArray[Any], scale: float, is_later: bool) -> NDArray[np.bool_]:
+    """Later data may be brighter than the grey levels of training, and may hold spins' means."""
     if kind == BERNOULLI:
-        return (values < 0) | (values > scale)
+        return (values < 0) | (values > (255 if scale > 1 and is_later else scale))
     if kind == SPIN:
-        return (np.abs(values) != 1) & ~np.isnan(values)
+        return (np.abs(values) > 1) | (values == 0 if is_later else np.abs(values) < 1)
     if kind == COUNTS:
         return ~((values >= 0) & (values == np.floor(values)) & (values < np.inf))
     return np.isinf(values)
@@ -43,19 +44,20 @@ def _error(kind: str, place: str, value: float, scale: float) -> ValueError:
         return ValueError(f"{found}. Infinity is not a value; use NaN for a gap.")
     if kind in _RULES:
         return ValueError(_RULES[kind].format(found=found))
-    advice = "Rescale it (divide 8-bit pixels by 255), or fit with visible='gaussian' or 'spin'."
-    advice = advice if scale == 1 else "That was the range of the training data."
-    return ValueError(f"Bernoulli units need values in [0, {scale:g}], but {found}. {advice}")
+    advice = "Rescale it, or fit with visible='gaussian', 'spin' or, for 8-bit pixels, 'grey'."
+    if scale > 1:
+        return ValueError(f"Grey levels must lie in [0, 255], but {found}.")
+    return ValueError(f"Bernoulli units need values in [0, 1], but {found}. {advice}")
 
 
 def check(
-    matrix: Any, book: Codebook, name: str, columns: Sequence[str] | None = None,
-    is_numbered: bool = True, forgives: bool = False,
+    matrix: Any, book: Codebook, name: str, columns: Sequence[Any] | None = None,
+    is_numbered: bool = True, is_later: bool = False,
 ) -> Rows:  # fmt: skip
     """Rows over a numeric `matrix`, whose categories may be the user's labels or `is_numbered`.
 
-    Where two-valued columns were only guessed to be such, `forgives` takes a third value as it
-    takes an unseen category.
+    In data that `is_later` than training, a third value in a column that was only guessed to be
+    two-valued is taken as an unseen category is.
     """
     code: Code | None = book if is_numbered or not book.labels else Unnumbered(book)
     is_entries = (
@@ -75,8 +77,10 @@ def check(
                 continue
         for kind, own in book.columns.items():
             part = block if len(book.kinds) == 1 else block[:, own]
-            if (faults := _faults(kind, part, book.scale)).any():
-                rows, places = np.nonzero(np.isinf(part) if np.isinf(part).any() else faults)
+            if (faults := _faults(kind, part, book.scale, is_later)).any():
+                is_guessed = np.isin(own, book.guessed) & is_later if book.guessed else False
+                refused = np.isinf(part) if np.isinf(part).any() else faults & ~np.array(is_guessed)
+                rows, places = np.nonzero(refused if refused.any() else faults)
                 row, column, value = (
                     start + rows[0],
                     own[places[0]],
@@ -85,7 +89,7 @@ def check(
                 if is_entries:
                     row, column = matrix.indptr.searchsorted(row, "right") - 1, matrix.indices[row]
                 place = f"{name}[{row}, {column if columns is None else repr(columns[column])}]"
-                if not forgives or kind not in (BERNOULLI, SPIN) or np.isinf(value):
+                if refused.any():
                     raise _error(kind, place, value, book.scale)
                 strays.append((start + rows, own[places], place, value))
             if kind == BERNOULLI:
@@ -97,6 +101,12 @@ def check(
         raise ValueError(
             "This model was fitted on grey levels from 0 to 255, but X lies within [0, 1]. "
             "Multiply X by 255."
+        )
+    if is_later and top > book.scale > 1:
+        warnings.warn(
+            f"{name} has grey levels up to {top:g}. Those above {book.scale:g}, the brightest in "
+            f"training, count as {book.scale:g}.",
+            stacklevel=2,
         )
     if COUNTS in book.columns:
         _check_totals(matrix if len(book.kinds) == 1 else matrix[:, book.columns[COUNTS]], name)

@@ -1,25 +1,33 @@
-"""The first chunks of `partial_fit`, kept until they show the columns' scales and labels."""
+"""The first chunks of `partial_fit`, kept until they show the columns' types, scales and labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from boltzkit.estimators.containers import as_array, as_frame, as_labels, frame_kind, to_kind
+from boltzkit.estimators.containers import (
+    as_array,
+    as_frame,
+    as_labels,
+    frame_kind,
+    join_frames,
+    to_kind,
+)
 from boltzkit.storage.rows import dense
 
-_ENOUGH_ROWS = 1000
+ENOUGH_ROWS = 1000
+_MOST_MISFITS = 0.02
 
 
 def _stack(parts: list[Any]) -> Any:
     """A copy, because callers often fill one buffer again and again."""
     if all(as_frame(part) is not None for part in parts):
-        import pandas as pd
-
-        return to_kind(
-            frame_kind(parts[0]), pd.concat(map(as_frame, parts), ignore_index=True).copy()
-        )
+        frames = list(map(as_frame, parts))
+        if len({frozenset(frame.columns) for frame in frames}) > 1:  # Matched by position.
+            frames = [frame.set_axis(frames[0].columns, axis=1) for frame in frames]
+        return to_kind(frame_kind(parts[0]), join_frames(frames).copy())
     arrays = [as_array(part) if (text := as_labels(part)) is None else text for part in parts]
     if any(map(sparse.issparse, arrays)):
         return sparse.vstack([sparse.csr_array(array) for array in arrays], "csr").copy()
@@ -49,5 +57,21 @@ def join(chunks: list[Chunk]) -> Chunk:
     )
 
 
-def is_enough(chunk: Chunk) -> bool:
-    return len(chunk) >= _ENOUGH_ROWS
+@dataclass(frozen=True)
+class Tally:
+    """The values of each column that came too late for its type and labels, in `n_rows`."""
+
+    misfits: Any = 0
+    n_rows: int = 0
+
+    def add(self, misfits: Any, n_rows: int, names: Sequence[Any]) -> "Tally":
+        """Rare labels may count as missing, but not so many that the model would be wrong."""
+        total = Tally(self.misfits + misfits, self.n_rows + n_rows)
+        is_many = total.misfits >= _MOST_MISFITS * max(total.n_rows, ENOUGH_ROWS)
+        for column in np.flatnonzero(is_many & (misfits > 0)):
+            raise ValueError(
+                f"Column {names[column]!r} has had {total.misfits[column]:,} values of a kind that "
+                "the model's first rows lacked: new labels, or changes in a constant. Start again "
+                "with shuffled rows, or with a first chunk that shows them all."
+            )
+        return total

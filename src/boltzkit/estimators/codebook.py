@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from boltzkit.estimators.labels import Label, gist, numbers_by_gist, plain
 from boltzkit.storage.order import Indices
 from boltzkit.storage.rows import Block
 from boltzkit.units import Bernoulli, Categorical, Counts, Gaussian, Mixed, Spin, Units
@@ -16,21 +17,14 @@ from boltzkit.units import Bernoulli, Categorical, Counts, Gaussian, Mixed, Spin
 KINDS = BERNOULLI, SPIN, GAUSSIAN, COUNTS, CATEGORICAL = (
     "bernoulli", "spin", "gaussian", "counts", "categorical",
 )  # fmt: skip
-Label = str | int | float | bool
+# Not a type of unit, but bits whose values are scaled by their range.
+GREY = "grey"
 # Far beyond any real value, and near enough that float32 can hold its square.
 _MOST_DEVIATIONS = 1e12
 
 
-def plain(label: Any) -> Label:
-    """A label as a model file can hold it. Intervals and dates are known by their text."""
-    label = label.item() if isinstance(label, np.generic) else label
-    return (
-        label
-        if isinstance(label, Label)
-        else label.decode()
-        if isinstance(label, bytes)
-        else str(label)
-    )
+def _forms(labels: Any) -> set[bool]:
+    return {isinstance(label, str) for label in labels}
 
 
 @dataclass(frozen=True)
@@ -39,7 +33,8 @@ class Codebook:
 
     Bernoulli columns are divided by `scale`, and Gaussian ones standardised by `means` and
     `spreads`. `categories` has the labels of each categorical column, or one alphabet for all.
-    `totals` are evenly spaced quantiles of the rows' total counts.
+    `totals` are evenly spaced quantiles of the rows' total counts. `constants` are the Gaussian
+    columns that never changed, and `guessed` those taken as two-valued among other types.
 
     A numeric block is what users' numbers look like, with each label replaced by its number.
     """
@@ -51,6 +46,8 @@ class Codebook:
     spreads: tuple[float, ...] = ()
     categories: tuple[tuple[Label, ...], ...] = ()
     totals: tuple[int, ...] = ()
+    constants: tuple[int, ...] = ()
+    guessed: tuple[int, ...] = ()
 
     @cached_property
     def columns(self) -> dict[str, Indices]:
@@ -129,7 +126,7 @@ class Codebook:
             else:
                 scale = self.scale if kind == BERNOULLI else 1
                 np.divide(values, scale, out=out[:, place], dtype=np.float32)
-        return out
+        return out if self.scale == 1 else np.minimum(out, 1, out=out)
 
     def _by_column(self, values: Block, out: NDArray[Any], pick: Any) -> NDArray[Any]:
         """`values` in the columns' order, with `pick` of each categorical column's units."""
@@ -160,24 +157,37 @@ class Codebook:
         """Residuals of units as those of columns. A category's is that of the label seen."""
         return self._by_column(values, np.empty((len(values), self.width), np.float32), np.max)
 
-    def numbers_of(self, column: int, labels: Any) -> NDArray[np.float32]:
+    @cached_property
+    def _numberings(self) -> dict[int, tuple[dict[Label, int], dict[int | str, int]]]:
+        return {
+            column: ({label: number for number, label in enumerate(own)}, numbers_by_gist(own))
+            for column, own in self.labels.items()
+        }
+
+    def numbers_of(self, column: int, labels: Any, name: Any = None) -> NDArray[np.float32]:
         """The number of each label. One that training did not see counts as missing."""
         import pandas as pd
 
         places, distinct = pd.factorize(labels)
-        known = {label: number for number, label in enumerate(self.labels[column])}
-        numbers = [known.get(plain(label), np.nan) for label in distinct]
+        given, (known, alike) = list(map(plain, distinct)), self._numberings[column]
+        numbers = [known[x] if x in known else alike.get(gist(x), np.nan) for x in given]
+        if given and np.isnan(numbers).all() and not _forms(given) & _forms(self.labels[column]):
+            raise ValueError(
+                f"Column {column if name is None else name!r} has labels such as {given[0]!r}, but "
+                f"in training they were such as {self.labels[column][0]!r}. Convert them."
+            )
         return np.array([*numbers, np.nan], np.float32)[places]
 
     def labelled(self, block: NDArray[Any]) -> NDArray[Any]:
         """A numeric block with no gaps, with its labels back, in the narrowest type for them."""
         if not self.labels:
             return block
-        types = {type(label) for labels in self.categories for label in labels}
-        if self.is_all(CATEGORICAL) and len(types) == 1:
-            dtype = np.array([label for labels in self.categories for label in labels]).dtype
+        every = [label for labels in self.categories for label in labels]
+        if self.is_all(CATEGORICAL) and len(set(map(type, every))) == 1:
+            dtype = np.array(every).dtype
         else:
-            dtype = np.dtype(object if str in types else np.float64)
+            is_exact = all(not isinstance(x, str) and float(x) == x for x in every)
+            dtype = np.dtype(np.float64 if is_exact else object)
         out = block.astype(dtype) if not self.is_all(CATEGORICAL) else np.empty(block.shape, dtype)
         for column, labels in self.labels.items():
             out[:, column] = np.array(labels, dtype)[block[:, column].astype(np.int64)]

@@ -1,25 +1,27 @@
 """How the user's data is laid out: the way in to the model's units, and the way back."""
 
 import math
+import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boltzkit.estimators import checking, detection
-from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN, Codebook, plain
+from boltzkit.estimators import checking, chunks, detection, filling, splitting
+from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN, GREY, Codebook
 from boltzkit.estimators.containers import (
     as_array,
     as_frame,
     as_labels,
     frame_kind,
-    is_text,
     make_frame,
     to_kind,
 )
+from boltzkit.estimators.labels import Label, as_type, plain, type_name
+from boltzkit.storage.order import Indices
 from boltzkit.storage.rows import Augment, Block, Rows, dense
 
 # The size of data that comes in chunks, whose end is not known.
@@ -44,13 +46,14 @@ def as_matrix(data: Any, name: str = "X") -> tuple[Any, tuple[int, ...]]:
     return (array if array.ndim == 2 else array.reshape(len(array), -1)), shape
 
 
-def _names(frame: Any) -> tuple[str, ...] | None:
-    if frame is None or not all(isinstance(name, str) for name in frame.columns):
+def _names(frame: Any) -> tuple[Label, ...] | None:
+    """None for no frame, and for one whose columns are only numbered in order."""
+    if frame is None or (names := tuple(map(plain, frame.columns))) == tuple(range(len(names))):
         return None
-    for name, count in Counter(frame.columns).items():
+    for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"X has {count} columns named {name!r}. Give each its own name.")
-    return tuple(frame.columns)
+    return names
 
 
 def _as_table(data: Any, name: str) -> tuple[Any, tuple[int, ...]]:
@@ -67,17 +70,14 @@ def _tuples(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Coding:
-    """The data that a model was fitted on.
-
-    In a mix of types that `is_guessed`, only their values said which columns are two-valued.
-    """
+    """The data that a model was fitted on. A frame has `types`, one for each column."""
 
     shape: tuple[int, ...]
     book: Codebook
-    columns: tuple[str, ...] | None = None
+    columns: tuple[Label, ...] | None = None
     frame_kind: str | None = None
+    types: tuple[str, ...] = ()
     is_grey: bool = False
-    is_guessed: bool = False
     has_gaps: bool = False
     n_rows: int = 1
     input_names: tuple[str, ...] | None = None
@@ -85,16 +85,29 @@ class Coding:
     input_scales: tuple[float, ...] = ()
 
     @classmethod
-    def learn(cls, data: Any, visible: Any, is_chunk: bool = False) -> tuple[Self, Rows]:
+    def learn(
+        cls, data: Any, visible: Any, is_chunk: bool = False, sample_weight: Any = None
+    ) -> tuple[Self, Rows]:
         table, shape = _as_table(data, "X")
-        columns = _names(as_frame(data))
-        book = detection.detect(table, visible, as_frame(data) is None, is_chunk)
-        coding = cls(shape, book, columns, frame_kind(data))
-        rows = coding._check(table, "X")
+        frame = table if frame_kind(data) else None
+        columns = _names(frame)
+        types = () if frame is None else tuple(type_name(column) for _, column in frame.items())
+        weights = splitting.check_weights(
+            1 if sample_weight is None else sample_weight, table.shape[0]
+        )
+        book = detection.detect(table, visible, weights, frame is None, is_chunk)
+        coding = cls(shape, book, columns, frame_kind(data), types)
+        rows = coding._check(table, "X", is_later=False)
+        if rows.has_gaps and (not is_chunk or len(rows) >= chunks.ENOUGH_ROWS):
+            kept = rows.subset(np.flatnonzero(weights))
+            for column in np.flatnonzero(coding._count_gaps(kept) == len(kept)):
+                raise ValueError(
+                    f"Every value of column {coding.names[column]!r} is missing, so there is "
+                    "nothing to learn about it. Drop it."
+                )
         return replace(
             coding,
             is_grey=book.is_all(BERNOULLI) and not rows.is_binary,
-            is_guessed=visible == detection.AUTO and GAUSSIAN in book.columns,
             has_gaps=rows.has_gaps,
             n_rows=PLENTY if is_chunk else len(rows),
         ), rows
@@ -109,11 +122,14 @@ class Coding:
         return cls(**fields)
 
     @property
+    def names(self) -> Sequence[Label]:
+        return self.columns or range(self.width)
+
+    @property
     def visible(self) -> str | dict[Any, str]:
         """The type of all columns, or of each."""
-        kinds = self.book.kinds
-        names = self.columns or range(self.width)
-        return kinds[0] if len(kinds) == 1 else dict(zip(names, kinds, strict=True))
+        kinds = self.book.kinds if self.book.scale == 1 else (GREY,)
+        return kinds[0] if len(kinds) == 1 else dict(zip(self.names, kinds, strict=True))
 
     @property
     def n_inputs(self) -> int:
@@ -149,23 +165,34 @@ class Coding:
     def width(self) -> int:
         return math.prod(self.shape)
 
-    def _align(self, frame: Any) -> Any:
-        names = _names(frame)
-        if self.columns is None or names is None or names == self.columns:
-            return frame
+    def _order(self, frame: Any) -> Indices | None:
+        """The model's column for each of a frame's, or None where they match by position."""
+        names, own = _names(frame), self.names
+        if self.frame_kind is None or names == self.columns:
+            return None
+        if names is None:
+            if set(own) != set(names := tuple(frame.columns)):
+                return None
+        elif self.columns is None and not set(own) & set(names):
+            return None
         for problem, these, those in [
-            ("lacks columns that the model was fitted on", self.columns, set(names)),
-            ("has columns that the model was not fitted on", names, set(self.columns)),
+            ("lacks columns that the model was fitted on", own, set(names)),
+            ("has columns that the model was not fitted on", names, set(own)),
         ]:
             if odd := [name for name in these if name not in those]:
                 more = f" and {len(odd) - 5} more" if len(odd) > 5 else ""
                 raise ValueError(f"X {problem}: {', '.join(map(repr, odd[:5]))}{more}.")
-        return frame[list(self.columns)]
+        places = {name: place for place, name in enumerate(own)}
+        return np.array([places[name] for name in names])
 
-    def rows(self, data: Any, owner: str, name: str = "X") -> Rows:
-        """Check data for a fitted model. A frame's columns are matched by name."""
+    def _columns_of(self, frame: Any) -> list[int]:
+        return list(range(self.width)) if (order := self._order(frame)) is None else order.tolist()
+
+    def table(self, data: Any, owner: str, name: str = "X") -> Any:
+        """Data for a fitted model, in its layout. A frame's columns are matched by name."""
         table, shape = _as_table(data, name)
-        table = table if as_frame(table) is None else self._align(table)
+        if frame_kind(data) and (order := self._order(table)) is not None:
+            table = table.iloc[:, order.argsort()]
         if table.shape[1] != self.width:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner} is expecting {self.width} "
@@ -174,16 +201,36 @@ class Coding:
         given, learned = ([size for size in sizes if size > 1] for sizes in (shape, self.shape))
         if len(given) > 1 and len(learned) > 1 and given != learned:
             raise ValueError(f"X has cases of the shape {shape}, but {owner} learned {self.shape}.")
-        return self._check(table, name)
+        return table
 
-    def _check(self, table: Any, name: str) -> Rows:
+    def rows(self, data: Any, owner: str, name: str = "X") -> Rows:
+        return self._check(self.table(data, owner, name), name)
+
+    def _check(self, table: Any, name: str, is_later: bool = True) -> Rows:
         book, is_frame = self.book, as_frame(table) is not None
         if is_frame:
-            numbers = {
-                column: book.numbers_of(column, table.iloc[:, column]) for column in book.labels
-            }
+            numbers = {k: book.numbers_of(k, table.iloc[:, k], self.names[k]) for k in book.labels}
             table = as_array(table, name, np.float64 if book.means else np.float32, numbers)
-        return checking.check(table, book, name, self.columns, is_frame, self.is_guessed)
+        return checking.check(table, book, name, self.columns, is_frame, is_later)
+
+    def _count_gaps(self, rows: Rows) -> Indices:
+        counts = np.zeros(self.width, np.int64)
+        if rows.has_gaps:
+            counts[self.book.owners] = sum(np.isnan(block).sum(0) for _, block in rows.blocks())
+        return counts
+
+    def count_misfits(self, table: Any) -> Indices:
+        """For each column, the values that would count as missing, or that leave a constant."""
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            rows = self._check(table, "X")
+        counts = self._count_gaps(rows)
+        if rows.has_gaps:
+            is_frame = as_frame(table) is not None
+            counts -= (table.isna().to_numpy() if is_frame else np.isnan(dense(table))).sum(0)
+        if constants := list(self.book.constants):
+            units = np.isin(self.book.owners, constants)
+            counts[constants] += sum((np.abs(b[:, units]) > 0).sum(0) for _, b in rows.blocks())
+        return counts
 
     def around(self, augment: Callable[..., Any]) -> Augment:
         """The user's `augment`, which works in their units and shapes, as one on coded rows."""
@@ -218,48 +265,57 @@ class Coding:
         if (frame := as_frame(like)) is None:
             shape = np.shape(like)
             return values.reshape(shape) if math.prod(shape) == values.size else values
-        if self.columns is None or (names := _names(frame)) is None:
-            return values
-        places = {name: place for place, name in enumerate(self.columns)}
-        return values[:, [places[name] for name in names]]
+        return values if (order := self._order(frame)) is None else values[:, order]
+
+    def _typed_labels(self, column: int) -> Any:
+        import pandas as pd
+
+        labels = self.book.labels[column]
+        return as_type(labels, self.types[column]) if self.types else pd.Index(labels).array
 
     def frame(self, kind: str | None, values: NDArray[Any], columns: Any, index: Any = None) -> Any:
-        """Decoded rows as a frame, in which whole-numbered labels are integers again."""
+        """Decoded rows as a frame, in which labels have the types that they had in training."""
         frame = make_frame(None, values, columns, index)
-        for column, labels in self.book.labels.items():
-            name = (
-                self.columns[column]
-                if self.columns and self.columns[column] in frame
-                else frame.columns[column]
-            )
-            if len(types := set(map(type, labels))) == 1 and types != {str}:
-                frame[name] = frame[name].astype(types.pop())
+        for place, column in enumerate(self._columns_of(frame)):
+            if column in self.book.labels:
+                numbers = self.book.numbers_of(column, values[:, place])
+                if not np.isnan(numbers).any():
+                    frame.isetitem(place, self._typed_labels(column).take(numbers.astype(int)))
         return to_kind(kind, frame)
 
     def present(self, values: NDArray[Any]) -> Any:
         """Decoded rows, as a frame if the model was fitted on one."""
         if self.frame_kind is None:
             return values
-        return self.frame(self.frame_kind, values, self.columns or range(self.width))
+        frame = self.frame(None, values, self.names)
+        for place, name in enumerate(self.types):
+            if name in ("bool", "boolean") and frame.iloc[:, place].isin((0, 1)).all():
+                frame.isetitem(place, frame.iloc[:, place].astype(name))
+        return to_kind(self.frame_kind, frame)
+
+    def _filled_column(self, own: Any, column: int, guesses: NDArray[Any]) -> Any:
+        if column not in self.book.labels:
+            return filling.fill_numbers(own, guesses)
+        # Where the user spells a label in another way than training did, their way is kept.
+        labels, present = list(self._typed_labels(column)), own.dropna().drop_duplicates()
+        for number, label in zip(self.book.numbers_of(column, present), present, strict=True):
+            if not np.isnan(number):
+                labels[int(number)] = label
+        numbers = self.book.numbers_of(column, guesses[own.isna()]).astype(int)
+        return filling.fill_labels(own, [labels[number] for number in numbers])
 
     def fill(self, data: Any, filled: Block) -> Any:
         """`data` with its gaps taken from `filled`, and every other value exactly as it was."""
         if len(filled) == 0:
             return data
         guesses = self.arrange(self.decode(filled), data)
-        if (frame := as_frame(data)) is not None:
-            frame = frame.copy()
-            for place in np.flatnonzero(frame.isna().any()):
-                frame.isetitem(place, _filled_column(frame.iloc[:, place], guesses[:, place]))
-            return to_kind(frame_kind(data), frame)
-        if (own := as_labels(data)) is not None:
-            import pandas as pd
-
-            return np.where(pd.isna(own), guesses.astype(object), own)
-        own = dense(as_array(data))
-        own = own.astype(np.result_type(own.dtype, np.float32))
-        guesses = guesses.astype(own.dtype if guesses.dtype.kind in "biuf" else object)
-        return np.where(np.isnan(own), guesses, own)
+        if (frame := as_frame(data)) is None:
+            return filling.fill_array(data, guesses)
+        frame, columns = frame.copy(), self._columns_of(frame)
+        for place in np.flatnonzero(frame.isna().any()):
+            own = frame.iloc[:, place]
+            frame.isetitem(place, self._filled_column(own, columns[place], guesses[:, place]))
+        return to_kind(frame_kind(data), frame)
 
     def like(self, values: NDArray[Any], data: Any, has_labels: bool = True) -> Any:
         """Decoded rows as the same kind of thing as the input `data`."""
@@ -280,22 +336,3 @@ class Coding:
         order = order if as_frame(like) is None else self.arrange(order, like)
         units = mask.reshape(-1, self.width)[:, order[0].argsort()[self.book.owners]]
         return np.broadcast_to(units, (n_rows, self.book.n_units))
-
-
-def _filled_column(column: Any, guesses: NDArray[Any]) -> Any:
-    """A column keeps its type, unless that cannot hold what fills it."""
-    import pandas as pd
-
-    guessed = pd.Series(guesses, column.index).infer_objects()
-    if column.dtype.name == "category":
-        own = {plain(label): label for label in column.cat.categories}
-        guessed = guessed.astype(object).map(lambda label: own.get(label, label))
-        new = [label for label in guessed[column.isna()].unique() if plain(label) not in own]
-        dtype = column.cat.add_categories(new).dtype
-        return column.astype(object).where(column.notna(), guessed).astype(dtype)
-    if guessed.dtype.kind in "biuf" and not is_text(column):
-        values = column.astype(object).where(column.notna(), np.nan).to_numpy(float)
-        return np.where(np.isnan(values), guessed, values).astype(
-            column.dtype if column.dtype == np.float32 else float
-        )
-    return column.astype(object).where(column.notna(), guessed).infer_objects()

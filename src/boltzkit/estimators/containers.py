@@ -9,7 +9,37 @@ import numpy as np
 import torch
 from scipy import sparse
 
-_FEWEST_NUMBERED, _MOSTLY = 20, 0.9
+# Fewer sites than this are more likely a few columns of labels, or the letters of a word.
+FEWEST_SITES = 8
+
+
+def _from_polars(column: Any) -> Any:
+    import pandas as pd
+    import polars as pl
+
+    if column.dtype == pl.Enum:
+        return pd.Categorical(column.to_list(), column.dtype.categories.to_list(), ordered=True)
+    if column.dtype == pl.Categorical:
+        return pd.Categorical(column.to_list())
+    if column.null_count() and (column.dtype.is_integer() or column.dtype == pl.Boolean):
+        values = pd.array(column.fill_null(strategy="zero").to_numpy())
+        values[column.is_null().to_numpy()] = pd.NA
+        return values
+    return column.to_list() if column.dtype.is_temporal() else column.to_numpy()
+
+
+def _to_polars(column: Any) -> Any:
+    import polars as pl
+
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(column.dtype.type, na_value=column.dtype.type(0))
+        return pl.Series(values).scatter(np.flatnonzero(column.isna()), None)
+    values = pl.Series(column.to_numpy(object, na_value=None).tolist(), strict=False)
+    if column.dtype.name != "category" or values.dtype != pl.String:
+        return values
+    return values.cast(
+        pl.Enum(list(column.cat.categories)) if column.cat.ordered else pl.Categorical
+    )
 
 
 def as_frame(data: Any) -> Any:
@@ -17,7 +47,7 @@ def as_frame(data: Any) -> Any:
     if "polars" in sys.modules and isinstance(data, sys.modules["polars"].DataFrame):
         import pandas as pd
 
-        return pd.DataFrame({name: data[name].to_numpy() for name in data.columns})
+        return pd.DataFrame({column.name: _from_polars(column) for column in data})
     is_pandas = "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
     return data if is_pandas else None
 
@@ -34,11 +64,22 @@ def to_kind(kind: str | None, frame: Any) -> Any:
         return frame
     import polars as pl
 
-    def plainly(column: Any) -> Any:
-        is_number = column.dtype.kind in "biuf"
-        return column.to_numpy() if is_number else column.to_numpy(object, na_value=None).tolist()
+    return pl.DataFrame({str(name): _to_polars(column) for name, column in frame.items()})
 
-    return pl.DataFrame({str(name): plainly(column) for name, column in frame.items()})
+
+def join_frames(frames: list[Any]) -> Any:
+    """One pandas frame below another. A column that is categorical in any of them stays so."""
+    import pandas as pd
+
+    joined = pd.concat(frames, ignore_index=True)
+    declared = {n for f in frames for n, dtype in f.dtypes.items() if dtype.name == "category"}
+    for name in declared:
+        if joined[name].dtype.name != "category":
+            parts = [frame[name].astype("category") for frame in frames if name in frame]
+            labels = list(dict.fromkeys(x for part in parts for x in part.cat.categories))
+            values = np.concatenate([part.to_numpy(object) for part in parts])
+            joined[name] = pd.Categorical(values, labels)
+    return joined
 
 
 def make_frame(kind: str | None, values: Any, columns: Any, index: Any = None) -> Any:
@@ -66,45 +107,19 @@ def as_labels(data: Any) -> Any:
     if np.ma.isMaskedArray(data):
         array[np.ma.getmaskarray(data)] = None
     if array.ndim == 1 and all(isinstance(row, str) for row in array):
-        if len(lengths := {len(row) for row in array}) > 1:
+        lengths = {len(row) for row in array}
+        if hasattr(data, "to_frame") and (len(lengths) > 1 or min(lengths) < FEWEST_SITES):
+            raise ValueError(
+                "X is one column of text. Pass X.to_frame() for labels, X.to_list() for aligned "
+                "sequences, or count the words of documents with CountVectorizer."
+            )
+        if len(lengths) > 1:
             raise ValueError(
                 f"X is a list of texts of {min(lengths)} to {max(lengths)} letters. Align "
                 "sequences to one length, or count the words of documents with CountVectorizer."
             )
         return np.array([list(row) for row in array], object)
     return array
-
-
-def numbers_rows(values: Any) -> bool:
-    """Whether a column holds each whole number of a range once, as row numbers do."""
-    head = np.ma.filled(values[:100], 0)
-    if (
-        len(values) < _FEWEST_NUMBERED
-        or (head != np.round(head)).any()
-        or len(np.unique(head)) < len(head)
-    ):
-        return False
-    return bool((np.diff(np.sort(values)) == 1).all())
-
-
-def identifier_columns(frame: Any) -> list[Any]:
-    """The columns that name or number the rows: rising or consecutive numbers, or unique text."""
-
-    def identifies(column: Any) -> bool:
-        if column.dtype.kind in "iuf":
-            values = column.to_numpy(float, na_value=np.nan)
-            head = np.nan_to_num(values[:100], nan=0.5, posinf=0.5, neginf=0.5)
-            counts = len(head) > 2 and (np.diff(head) > 0).all() and (head % 1 == 0).all()
-            rises = counts and column.is_monotonic_increasing and column.is_unique
-            return bool(rises or (np.isfinite(values).all() and numbers_rows(values)))
-        if column.dtype.kind == "M":
-            return bool(column.is_unique)
-        if column.dtype.name == "category" or not is_text(column) or column.count() < 3:
-            return False
-        is_letters = column.dropna().map(lambda x: len(str(x))).max() == 1
-        return bool(column.nunique() > _MOSTLY * column.count() and not is_letters)
-
-    return [name for name, column in frame.items() if len(frame) and identifies(column)]
 
 
 def _frame_values(frame: Any, mixed: type, given: Mapping[int, Any]) -> Any:
@@ -119,7 +134,8 @@ def _frame_values(frame: Any, mixed: type, given: Mapping[int, Any]) -> Any:
         try:
             if column.dtype.kind in "mMc":
                 raise TypeError(column.dtype)
-            values[:, number] = column.astype(object).where(column.notna(), np.nan).to_numpy(float)
+            cells = column if column.dtype.kind in "biuf" else column.astype(object)
+            values[:, number] = cells.to_numpy(float, na_value=np.nan)
         except (TypeError, ValueError) as error:
             odd = [x for x in column.dropna() if not isinstance(x, numbers.Real)]
             raise ValueError(

@@ -1,5 +1,6 @@
 """What the models of a visible and a hidden layer share: unit types, and the coding of data."""
 
+import contextlib
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from boltzkit.estimators import arguments, chunks, detection
 from boltzkit.estimators.base import Estimator, given
-from boltzkit.estimators.chunks import Chunk
+from boltzkit.estimators.chunks import Chunk, Tally
 from boltzkit.estimators.codebook import GAUSSIAN
 from boltzkit.estimators.coding import Coding
 from boltzkit.fitting.online import Online
@@ -31,7 +32,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     """
     Parameters
     ----------
-    visible : {"auto", "bernoulli", "spin", "gaussian", "categorical", "counts"} or dict
+    visible : {"auto", "bernoulli", "spin", "gaussian", "categorical", "counts", "grey"} or dict
         The type of every column, or a mapping from some columns' names or numbers to theirs.
     hidden : {"auto", "bernoulli", "spin", "gaussian", "relu"}
     covariance : {"auto", "full", "diagonal"}
@@ -94,7 +95,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         self.n_features_in_, self.visible_ = coding.width, coding.visible
         names = coding.columns or range(coding.width)
         self.categories_ = {names[k]: list(labels) for k, labels in coding.book.labels.items()}
-        if coding.columns is not None:
+        if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(coding.columns, object)
 
     def _arrays(self) -> Arrays:
@@ -117,17 +118,27 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def _take_chunk(self, chunk: Chunk) -> tuple[Chunk, Chunk | None]:
         """What `partial_fit` learns from and, if it must start afresh, the same again.
 
-        A few rows do not show the columns' scales and labels. Until there are enough, the model
-        starts again on all the rows so far whenever their number has doubled.
+        A few rows do not show the columns' types, scales and labels. Until there are enough, the
+        model starts again on all the rows so far if they have doubled, or if some do not fit it.
         """
         if not self.__sklearn_is_fitted__():
             return chunk, chunk
-        if not (early := getattr(self, "_early", None)):
+        coding, book, early = self._coding, self._coding.book, getattr(self, "_early", None)
+        if not early:
+            if book.labels or book.constants or book.guessed:
+                misfits = coding.count_misfits(coding.table(chunk.data, type(self).__name__))
+                self._tally = getattr(self, "_tally", Tally()).add(
+                    misfits, len(chunk), coding.names
+                )
             return chunk, None
-        self._coding.rows(chunk.data, type(self).__name__)
-        if sum(map(len, early)) + len(chunk) < 2 * len(early[0]):
-            early.append(chunks.join([chunk]))
-            return chunk, None
+        table = coding.table(chunk.data, type(self).__name__)
+        n_rows = sum(map(len, early)) + len(chunk)
+        is_rough = bool(book.means or book.labels or coding.frame_kind)
+        with contextlib.suppress(ValueError):  # Starting again raises it anew if the data is bad.
+            if not ((is_rough and n_rows >= 2 * len(early[0])) or coding.count_misfits(table).any()):
+                is_kept = is_rough or n_rows < chunks.ENOUGH_ROWS
+                self._early = [*early, chunks.join([chunk])] if is_kept else []
+                return chunk, None
         joined = chunks.join([*early, chunk])
         return joined, joined
 
@@ -140,7 +151,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             task.fix(data, key)
             task.initialise(data, key)
             self._adopt(coding, key, task.arrays())
-            if (coding.book.means or coding.book.labels) and not chunks.is_enough(first):
+            if len(first) < chunks.ENOUGH_ROWS:
                 self._early = [chunks.join([first])]
         self._online = Online(task, self._key, self.n_updates_)
 

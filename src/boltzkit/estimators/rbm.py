@@ -99,10 +99,12 @@ class RBM(RowEstimator):
         with self._threads(repeatable=True), torch.no_grad():
             chunk, early = self._take_chunk(Chunk(X, sample_weight))
             if is_new := early is not None:
-                coding, rows = Coding.learn(chunk.data, self.visible, is_chunk=True)
+                coding, rows = Coding.learn(chunk.data, self.visible, True, chunk.weights)
             else:
                 self._check_unchanged()
                 coding, rows = self._coding, self._rows(X)
+            if not rows.is_observed.any():
+                return self
             rows, _ = rbm_fit.weighted(rows, chunk.weights)
             if is_new or not hasattr(self, "_online"):
                 batch_size = rbm_fit.batch_size_for(self, len(rows))

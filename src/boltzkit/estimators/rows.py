@@ -65,7 +65,7 @@ class RowEstimator(RowDensity):
         """
 
         def prepare(key: int) -> Job:
-            coding, everything = Coding.learn(X, self.visible)
+            coding, everything = Coding.learn(X, self.visible, sample_weight=sample_weight)
             rows, kept = rbm_fit.weighted(everything, sample_weight)
             valid = (
                 None if X_valid is None else coding.rows(X_valid, type(self).__name__, "X_valid")

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boltzkit.estimators.containers import as_array, as_frame, as_labels, frame_kind, to_kind
+from boltzkit.estimators.containers import (
+    as_array,
+    as_frame,
+    as_labels,
+    frame_kind,
+    join_frames,
+    to_kind,
+)
 from boltzkit.storage.order import Indices
 
 
@@ -77,8 +84,6 @@ def _cells(data: Any, name: str) -> Any:
 def _join(parts: list[Any], name: str) -> Any:
     frames = {n: as_frame(part) for n, part in enumerate(parts) if np.shape(part)[0]}
     if any(frame is not None for frame in frames.values()):
-        import pandas as pd
-
         first = next(number for number, frame in frames.items() if frame is not None)
         for number, frame in frames.items():
             if frame is None:
@@ -87,7 +92,7 @@ def _join(parts: list[Any], name: str) -> Any:
                 raise ValueError(
                     f"{name}[{first}] and {name}[{number}] differ in the column {odd.pop()!r}."
                 )
-        return pd.concat(frames.values(), ignore_index=True)
+        return join_frames(list(frames.values()))
     arrays = {n: _cells(part, name) for n, part in enumerate(parts) if np.shape(part)[0]}
     if not arrays:
         shapes = [np.shape(part) for part in parts if np.ndim(part) > 1]
@@ -113,7 +118,7 @@ def _join(parts: list[Any], name: str) -> Any:
 
 def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:
     if getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1:
-        data = list(data)
+        data = data if all(isinstance(item, str) for item in data) else list(data)
     if isinstance(data, list | tuple) and data and all(getattr(p, "ndim", 0) == 1 for p in data):
         raise ValueError(
             f"{name} is a list of 1-D arrays, which could be frames or series. Pass "

@@ -1,9 +1,10 @@
 """Users' files, read and written by their extension."""
 
+import numbers
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,11 @@ def _read_numpy(path: Path, key: str | None) -> Any:
         ) from error
 
 
-def read(source: PathLike) -> Any:
-    """An array from .npy or .npz (`file.npz:key` picks one), or a data frame from .csv or .tsv."""
+def read(source: PathLike, labels: Collection[Any] | bool = False) -> Any:
+    """An array from .npy or .npz (`file.npz:key` picks one), or a data frame from .csv or .tsv.
+
+    A table's columns that `labels` names, or with True all, keep their cells as they are spelled.
+    """
     path, key = locate(source)
     if not path.is_file():
         raise FileNotFoundError(f"There is no data file at {path}.")
@@ -65,11 +69,11 @@ def read(source: PathLike) -> Any:
     if suffix in TABLES:
         from boltzkit.io.tables import read_table
 
-        return read_table(path)
+        return read_table(path, labels)
     raise ValueError(f"Cannot read {path}: the extension must be one of {', '.join(WRITABLE)}.")
 
 
-def read_sequences(source: PathLike) -> tuple[Any, Any]:
+def read_sequences(source: PathLike, labels: Collection[Any] | bool = False) -> tuple[Any, Any]:
     """Frames and their lengths, from the arrays `KEY_frames` and `KEY_lengths` of `file.npz:KEY`.
 
     Other data comes back as `read` gives it, with None for the lengths.
@@ -85,11 +89,21 @@ def read_sequences(source: PathLike) -> tuple[Any, Any]:
                 key is None and len(pairs) == 1
             ):
                 return read(f"{path}:{stem}frames"), read(f"{path}:{stem}lengths")
-    return read(source), None
+    return read(source, labels), None
+
+
+def _plain_array(path: PathLike, data: Any) -> NDArray[Any]:
+    array = np.asarray(data)
+    if array.dtype == object and not all(
+        isinstance(x, numbers.Real | np.bool_) for x in array.flat
+    ):
+        raise ValueError(f"Cannot write text and numbers together to {path}. Use .csv or .tsv.")
+    return np.array(array.tolist()) if array.dtype == object else array
 
 
 def write_sequences(path: PathLike, frames: NDArray[Any], lengths: Any) -> None:
     """An .npz file that `read_sequences` reads."""
+    frames = _plain_array(path, frames)
     with replacing(path) as file:
         np.savez_compressed(file, frames=frames, lengths=lengths, allow_pickle=False)
 
@@ -101,13 +115,12 @@ def write(path: PathLike, data: Any) -> None:
         raise ValueError(
             f"Cannot write {path}: the extension must be one of {', '.join(WRITABLE)}."
         )
-    if suffix not in TABLES and np.asarray(data).dtype == object:
-        raise ValueError(f"Cannot write text and numbers together to {path}. Use .csv or .tsv.")
+    data = data if suffix in TABLES else _plain_array(path, data)
     with replacing(path) as file:
         if suffix == ".npy":
-            np.save(file, np.asarray(data), allow_pickle=False)
+            np.save(file, data, allow_pickle=False)
         elif suffix == ".npz":
-            np.savez_compressed(file, x=np.asarray(data), allow_pickle=False)
+            np.savez_compressed(file, x=data, allow_pickle=False)
         else:
             from boltzkit.io.tables import write_table
 

@@ -74,9 +74,13 @@ def _is_header(record: list[str], below: list[list[str]]) -> bool:
     if record == numbered and len(record) > 2:
         return True
     columns = itertools.zip_longest(record, *below[-20:], fillvalue="")
-    return all(map(_is_label, record)) or any(
-        _is_label(first) and any(map(is_value, rest)) for first, *rest in columns
-    )
+    if any(_is_label(first) and any(map(is_value, rest)) for first, *rest in columns):
+        return True
+    # Over columns of text, names differ from labels only in that they do not come again.
+    every = list(filter(any, itertools.zip_longest(record, *below, fillvalue="")))
+    named = every[1:] if len(every) > 1 and not every[0][0] else every
+    n_repeated = sum(first in rest for first, *rest in named)
+    return all(_is_label(column[0]) for column in named) and 2 * n_repeated < len(named)
 
 
 def find_layout(path: Path) -> Layout:
