@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, special, stats
@@ -15,6 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import boltzkit as bk
+from boltzkit.inference import jumps
+from boltzkit.inference.annealing import Weights
 
 GENERATOR = np.random.default_rng(0)
 BITS = GENERATOR.integers(2, size=(60, 3))
@@ -136,6 +139,44 @@ def test_a_table_with_gaps_is_learned_and_filled(people_model):
     )
     assert people_model.categories_["size"] == ["S", "M", "XL"]
     assert np.isfinite(people_model.score(rows.assign(size="XL")))
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_clusters_far_apart_get_their_shares_in_training_sampling_and_log_z(method):
+    rows, test = people(600), people(1000, seed=1)
+    model = bk.RBM(64, n_iter=300, random_state=1)
+    for _ in range(1 if method == "fit" else 300):
+        getattr(model, method)(rows)
+    kind = test["job"].map({"baker": 0, "clerk": 1, "pilot": 2})
+    pay = stats.norm.logpdf(test["pay"], 1e4 * (2 + 3 * kind), 4e3)
+    truth = np.mean(pay + np.log(np.where(test["flies"] == (kind == 2), 0.95, 0.05) / 3))
+    assert truth - 0.3 < model.score(test) < truth + 0.02
+    shares = model.sample(1000)["job"].value_counts(normalize=True)
+    assert shares.to_numpy() == pytest.approx([1 / 3] * 3, abs=0.1)
+
+
+@pytest.mark.parametrize("hidden", ["bernoulli", "spin", "gaussian", "relu"])
+def test_jumps_keep_the_distribution_and_their_weights_average_to_z(hidden):
+    model = quick(
+        pd.DataFrame(BITS + BITS[::-1]), 3, visible="categorical", hidden=hidden, n_iter=1
+    )
+    model.components_ = 0.4 * np.random.default_rng(0).normal(size=model.components_.shape)
+    machine, anchors = model._machine(), model._tensors()["anchors"]
+    weights = Weights(jumps.log_weights(machine, anchors, 4000, 0).double().numpy()[None])
+    assert weights.log_mean[0] == pytest.approx(
+        model.log_partition().value, abs=4 * weights.stderr[0]
+    )
+    states = [torch.zeros(4000, 9), anchors[:1].repeat(4000, 1)]
+    jumps.share_out(machine, states, anchors, 0)
+    exact = model._rows(model.sample(40_000)).mean
+    assert states[0].mean(0).numpy() == pytest.approx(exact, abs=0.035)
+
+
+def test_a_topic_leaves_out_a_stray_word():
+    themes = np.repeat(np.eye(2), 3, axis=1).repeat(3, axis=0)
+    themes[0, 5] = 1.1
+    model = bk.RBM.from_weights(themes, np.zeros(6), np.zeros(6), visible="counts")
+    assert set(model.top_features(3)[0]) == {0, 1, 2}
 
 
 def test_an_unseen_category_is_missing_and_is_left_as_it_is(people_model):

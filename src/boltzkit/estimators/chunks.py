@@ -68,7 +68,7 @@ class Tally:
         """Rare labels may count as missing, but not so many that the model would be wrong."""
         total = Tally(self.misfits + misfits, self.n_rows + n_rows)
         is_many = total.misfits >= _MOST_MISFITS * max(total.n_rows, ENOUGH_ROWS)
-        for column in np.flatnonzero(is_many & (misfits > 0)):
+        for column in np.flatnonzero(is_many & (misfits > 0)).tolist():
             raise ValueError(
                 f"Column {names[column]!r} has had {total.misfits[column]:,} values of a kind that "
                 "the model's first rows lacked: new labels, or changes in a constant. Start again "

@@ -100,7 +100,7 @@ class Coding:
         rows = coding._check(table, "X", is_later=False)
         if rows.has_gaps and (not is_chunk or len(rows) >= chunks.ENOUGH_ROWS):
             kept = rows.subset(np.flatnonzero(weights))
-            for column in np.flatnonzero(coding._count_gaps(kept) == len(kept)):
+            for column in np.flatnonzero(coding._count_gaps(kept) == len(kept)).tolist():
                 raise ValueError(
                     f"Every value of column {coding.names[column]!r} is missing, so there is "
                     "nothing to learn about it. Drop it."

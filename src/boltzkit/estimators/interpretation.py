@@ -25,6 +25,15 @@ def unit_names(coding: Coding, names: Any) -> NDArray[Any]:
     return np.array([name for names in each for name in names])
 
 
+def topics(weights: NDArray[Any]) -> NDArray[Any]:
+    """A unit's words, raised both by itself and by the units that those words turn on.
+
+    Units mix several themes in their weights. Words of one theme back each other up.
+    """
+    centred = weights - weights.mean(axis=1, keepdims=True)
+    return np.linalg.multi_dot([centred, centred.T, centred])
+
+
 def mutation_effects(machine: Machine, book: Codebook, states: Tensor) -> NDArray[np.float64]:
     """log p(mutant) - log p(row), as (row, column, label). A column with fewer labels has NaN."""
     if len(book.kinds) > 1 or not book.is_all(CATEGORICAL, BERNOULLI, SPIN):

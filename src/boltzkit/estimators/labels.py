@@ -60,7 +60,9 @@ def as_type(labels: Sequence[Label], name: str) -> Any:
         if own == _DATE:
             values = pd.Index([datetime.date.fromisoformat(text) for text in values])
         elif isinstance(dtype := pd.api.types.pandas_dtype(own), pd.IntervalDtype):
-            ends = pd.DataFrame([text[1:-1].split(", ") for text in values]).astype(dtype.subtype)
+            ends = pd.DataFrame([text[1:-1].split(", ") for text in values]).astype(
+                str(dtype.subtype)
+            )
             values = pd.IntervalIndex.from_arrays(ends[0], ends[1], dtype=dtype)
         else:
             values = values.astype(dtype)

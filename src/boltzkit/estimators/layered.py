@@ -134,8 +134,9 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         table = coding.table(chunk.data, type(self).__name__)
         n_rows = sum(map(len, early)) + len(chunk)
         is_rough = bool(book.means or book.labels or coding.frame_kind)
+        is_due = is_rough and n_rows >= 2 * len(early[0])
         with contextlib.suppress(ValueError):  # Starting again raises it anew if the data is bad.
-            if not ((is_rough and n_rows >= 2 * len(early[0])) or coding.count_misfits(table).any()):
+            if not (is_due or coding.count_misfits(table).any()):
                 is_kept = is_rough or n_rows < chunks.ENOUGH_ROWS
                 self._early = [*early, chunks.join([chunk])] if is_kept else []
                 return chunk, None

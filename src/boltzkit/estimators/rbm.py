@@ -15,8 +15,9 @@ from boltzkit.estimators.coding import Coding, as_matrix
 from boltzkit.estimators.containers import as_array
 from boltzkit.estimators.rbm_likelihood import Doubles, whole_rows
 from boltzkit.estimators.rows import RowEstimator
+from boltzkit.fitting.row_task import ANCHORS
 from boltzkit.fitting.task import Split
-from boltzkit.inference import conditional, gibbs
+from boltzkit.inference import conditional, gibbs, jumps
 from boltzkit.machine import VISIBLE
 from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WHITENING, Restricted
 from boltzkit.storage.rows import Rows, dense
@@ -117,6 +118,10 @@ class RBM(RowEstimator):
             online.learn(rows, settings, (rows.is_binary, rows.has_gaps))
             # The first chunk's means may be far from the data's, so AIS fits a base to the model.
             self.parameters_ = online.task.arrays(online.average)
+            chains = online.hidden_chains()
+            if chains is not None and jumps.period(self._machine()):
+                shape = jumps.N_ANCHORS, chains.shape[1]
+                self.parameters_[ANCHORS] = np.resize(chains.cpu().numpy(), shape)
             self.n_updates_, self.weight_decay_ = online.n_updates, settings.weight_decay
         return self
 
@@ -175,7 +180,10 @@ class RBM(RowEstimator):
         """
         arguments.check_count("n", n)
         with self._working():
-            order = np.argsort(-self.patterns_, axis=1, kind="stable")[:, :n]
+            is_text, patterns = self._coding.book.is_all(COUNTS), self.patterns_
+            order = np.argsort(
+                -(interpretation.topics(patterns) if is_text else patterns), axis=1, kind="stable"
+            )[:, :n]
             return interpretation.unit_names(self._coding, names)[order]
 
     def mutation_effects(self, sequence: Any) -> Doubles:

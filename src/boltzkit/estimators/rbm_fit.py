@@ -16,6 +16,7 @@ from boltzkit.fitting.row_task import RowTask
 from boltzkit.fitting.task import JOINED, PLAIN, Encore, Settings, Split
 from boltzkit.models.rbm import Restricted
 from boltzkit.storage.rows import Rows
+from boltzkit.units import Counts
 
 if TYPE_CHECKING:
     from boltzkit.estimators.rbm import RBM
@@ -26,6 +27,8 @@ _SWEEPS, _ONLINE_SWEEPS, _BAG_SWEEPS = (2, 18), (5, 5), (2, 4)
 _REAL_EPOCHS = 0.3
 _EPOCHS, _FEWEST_EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 1500, 3, 600, 40_000
 _MOST_COST = 60.0
+# Large weights give long documents modes far from the data, which cost more than they gain.
+_BAG_DECAY = 4.0
 _SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT = 10_000, 20
 
 
@@ -35,7 +38,8 @@ def is_scarce(model: "RBM", n_rows: float) -> bool:
 
 def _weight_decay(layers: Restricted, n_rows: float) -> float:
     """A Gaussian prior that tightens with the size of the layers."""
-    return layers.span * math.sqrt(layers.n_visible * layers.n_hidden) / 50 / n_rows
+    factor = layers.span * (_BAG_DECAY if isinstance(layers.visible, Counts) else 1)
+    return factor * math.sqrt(layers.n_visible * layers.n_hidden) / 50 / n_rows
 
 
 def _rate(layers: Restricted) -> float:

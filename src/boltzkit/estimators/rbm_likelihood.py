@@ -12,9 +12,10 @@ from boltzkit.estimators import arguments, checking, rbm_fit
 from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr, log_marginals
-from boltzkit.fitting.row_task import PEAKS, base_name
+from boltzkit.fitting.row_task import ANCHORS, PEAKS, base_name
 from boltzkit.inference import annealing, enumeration, partition
 from boltzkit.inference.annealing import Base
+from boltzkit.inference.jumps import N_ANCHORS
 from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Effort, Estimate
 from boltzkit.inference.totals import N_PEAKS, Climb, Ladder, Totals, totals_of
@@ -40,7 +41,7 @@ class RowDensity(LayeredEstimator):
             sizes[-2:] if getattr(self._structure(self._coding), "is_directed", False) else sizes
         )
         shapes = {base_name(k): (1, size) for k, size in enumerate(sizes)}
-        return shapes | {PEAKS: (N_PEAKS, sum(sizes[1::2]))}
+        return shapes | {PEAKS: (N_PEAKS, sum(sizes[1::2])), ANCHORS: (N_ANCHORS, sizes[-1])}
 
     def _set_arrays(self, arrays: Arrays) -> None:
         super()._set_arrays(arrays)
@@ -148,9 +149,9 @@ class RowDensity(LayeredEstimator):
                 chosen = np.resize(np.random.default_rng(key).permutation(len(rows)), n_chains)
                 starts = self._starts(self._tensor(rows.take(chosen)), key)
             base = self._base(machine)
-            return partition.annealed(
-                machine, base, derive(key, "log Z"), n_steps, n_chains, starts
-            )
+            key, anchors = derive(key, "log Z"), self._tensors().get(ANCHORS)
+            by_ais = partition.annealed(machine, base, key, n_steps, n_chains, starts)
+            return partition.anchored(machine, anchors if method == "auto" else None, key, by_ais)
 
     def _log_z(self) -> Estimate | Ladder:
         """The default log Z, or its source for counts, kept while the weights stay the same."""

@@ -12,6 +12,7 @@ from boltzkit.estimators.base import Job
 from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.rbm_likelihood import RowDensity
+from boltzkit.fitting.row_task import ANCHORS
 from boltzkit.fitting.task import Split
 from boltzkit.inference import conditional, sampling
 from boltzkit.inference.totals import Climb, Ladder, Totals
@@ -34,7 +35,8 @@ class RowEstimator(RowDensity):
         base = [bias * min(beta, 1) for bias in self._base(machine)]
         machine = machine if beta == 1 else machine.tempered(beta)
         if totals is None:
-            return machine.decode(sampling.sample(machine, base, n_samples, key, n_steps))
+            anchors = self._tensors().get(ANCHORS)
+            return machine.decode(sampling.sample(machine, base, n_samples, key, n_steps, anchors))
         return machine.decode(Ladder(machine, base, key, Climb()).sample(totals))
 
     def __sklearn_tags__(self) -> Any:

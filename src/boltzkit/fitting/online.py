@@ -25,6 +25,9 @@ class Online:
         self._form: object = None
         self._rule: Rule
 
+    def hidden_chains(self) -> Tensor | None:
+        return self._rule.tensors().get("chains1")
+
     def learn(self, data: Any, settings: Settings, form: object) -> None:
         """One pass over `data`. The rule is rebuilt, keeping its chains, when `form` changes."""
         key = derive(self.key, "online", self.n_updates)

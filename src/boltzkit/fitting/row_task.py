@@ -9,7 +9,7 @@ from torch import Tensor
 
 from boltzkit.fitting import covariance
 from boltzkit.fitting.task import Split, Task
-from boltzkit.inference import annealing, enumeration, partition
+from boltzkit.inference import annealing, enumeration, jumps, partition
 from boltzkit.inference.annealing import Base, Doubles
 from boltzkit.inference.partition import Effort, Estimate
 from boltzkit.inference.totals import Climb, Ladder, highest, totals_of
@@ -21,7 +21,7 @@ from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
 from boltzkit.units import Bernoulli
 
-PEAKS = "peaks"
+PEAKS, ANCHORS = "peaks", "anchors"
 _SCORED_ROWS = 500
 _CURVE_CHAINS, _CURVE_STEPS = 32, 200
 QUICK = Effort(n_chains=4, n_steps=(20,))
@@ -76,6 +76,7 @@ class RowTask(Task):
         """The model, with what its log Z will need to know of the training rows."""
         extras = {base_name(k): base for k, base in enumerate(self.base(rows))}
         extras |= {} if (peaks := self.peaks(rows, 20_000)) is None else {PEAKS: peaks}
+        extras |= {} if (anchors := self.anchors(rows)) is None else {ANCHORS: anchors}
         return self.arrays() | {name: part.cpu().numpy().copy() for name, part in extras.items()}
 
     def _tensor(self, array: Any) -> Tensor:
@@ -112,6 +113,11 @@ class RowTask(Task):
         means = (self._means(self._tensor(block).nan_to_num()) for _, block in some.blocks())
         return highest(machine, torch.cat([highest(machine, torch.cat(m[1::2], 1)) for m in means]))
 
+    def anchors(self, rows: Rows) -> Tensor | None:
+        if not jumps.period(machine := self.machine):
+            return None
+        return jumps.anchors_of(machine, self._some_means(rows)[0])
+
     def fix(self, data: Rows, key: int) -> None:
         self.parameters.assign(covariance.for_rows(self.model, data, key))
 
@@ -131,12 +137,13 @@ class RowTask(Task):
         n_steps = _CURVE_STEPS * (1 if self.machine.layers[VISIBLE].totals is None else 20)
         return 2e-3 + self._sweep_cost * (n_rows + 2 * _CURVE_CHAINS * n_steps)
 
-    def _log_partition(self, base: Base, key: int, budget: float) -> Estimate:
+    def _log_partition(self, rows: Rows, base: Base, key: int, budget: float) -> Estimate:
         if 1e-9 * enumeration.cost(self.machine) < max(budget, 3e-4):
             return partition.exact(self.machine)
         n_steps = int(budget / (2 * self._sweep_cost * _CURVE_CHAINS))
         n_steps = int(np.clip(n_steps, 2, 100 * _CURVE_STEPS))
-        return partition.annealed(self.machine, base, key, n_steps, _CURVE_CHAINS)
+        by_ais = partition.annealed(self.machine, base, key, n_steps, _CURVE_CHAINS)
+        return partition.anchored(self.machine, self.anchors(rows), key, by_ais, _SCORED_ROWS)
 
     def score(self, split: Split, key: int, budget: float) -> dict[str, float]:
         machine, base = self.machine, self.base(split.train)
@@ -144,7 +151,7 @@ class RowTask(Task):
         shared = (
             Ladder(machine, base, key, _CLIMB, self.peaks(split.train, 1000))
             if has_totals
-            else self._log_partition(base, key, budget)
+            else self._log_partition(split.train, base, key, budget)
         )
 
         def mean(rows: Rows) -> tuple[float, float]:

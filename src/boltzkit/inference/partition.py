@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.inference import annealing, enumeration
+from boltzkit.inference import annealing, enumeration, jumps
 from boltzkit.inference.annealing import Base, Doubles, Weights
 from boltzkit.inference.gibbs import Streams, row_blocks
 from boltzkit.inference.keys import derive
@@ -72,6 +72,21 @@ def annealed(
     while (estimate := run(n_steps)).stderr > tolerance and n_steps < most:
         n_steps = min(most, int(n_steps * np.clip(2 * (estimate.stderr / tolerance) ** 2, 4, 64)))
     return estimate
+
+
+def anchored(
+    machine: Machine, anchors: Tensor | None, key: int, by_ais: Estimate, n_draws: int = 10_000
+) -> Estimate:
+    """`by_ais`, or an estimate from around the `anchors` if that is more surely as high.
+
+    Either errs low when it misses a mode.
+    """
+    if anchors is None:
+        return by_ais
+    weights = Weights(
+        jumps.log_weights(machine, anchors, n_draws, key).double().cpu().numpy()[None]
+    )
+    return max(by_ais, _summary(weights, "importance"), key=lambda z: z.value - 2 * z.stderr)
 
 
 @dataclass(frozen=True)

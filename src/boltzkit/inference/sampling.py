@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.inference import annealing, enumeration
+from boltzkit.inference import annealing, enumeration, jumps
 from boltzkit.inference.annealing import Base, Weights
 from boltzkit.inference.chains import steady
 from boltzkit.inference.gibbs import row_blocks, run_in_pieces
@@ -40,8 +40,9 @@ def _resample(weights: Weights, key: int) -> Tensor:
 
 
 def sample(
-    machine: Machine, base: Base, n_samples: int, key: int, n_steps: int | None = None
-) -> Tensor:
+    machine: Machine, base: Base, n_samples: int, key: int, n_steps: int | None = None,
+    anchors: Tensor | None = None,
+) -> Tensor:  # fmt: skip
     """Visible states: exact for a small machine, or else annealed, resampled and mixed again."""
     if n_steps is None:
         if enumeration.cost(machine) <= enumeration.CHEAP:
@@ -60,6 +61,8 @@ def sample(
         chosen = _resample(weights, own_key)
         for state in chains.states:
             state.copy_(state[chosen])
+        if anchors is not None:
+            jumps.share_out(machine, chains.states, anchors, own_key)
         run_in_pieces(chains, derive(own_key, "mix"), steady(n_steps // 4 + 1))
         parts.append(chains.states[VISIBLE][:n_wanted])
     return torch.cat(parts)

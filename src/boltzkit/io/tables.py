@@ -17,7 +17,7 @@ _COULD_BE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 # As numbers, these would lose their leading zeros or their last digits.
-_CODE = re.compile(r"0\d+|\d{19,}")
+_CODE = re.compile(r"0\d+|\d{20,}")
 _INTEGER = r"-?(0|[1-9]\d{0,17})"
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, final
 import torch
 from torch import Tensor
 
-from boltzkit.inference import mean_field
+from boltzkit.inference import jumps, mean_field
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import open_chains, start_hidden
 from boltzkit.learning import bags
@@ -92,6 +92,8 @@ class Contrast:
                 bags.scout(chains, machine, drive[rows], key)
         else:
             chains.load(machine)
+            if (period := jumps.period(machine)) and key % period == 0:
+                jumps.jump(machine, chains.states[HIDDEN], visible, key)
         chains.run(key, steady(self.n_sweeps), HIDDEN)
         return [chains.states[VISIBLE], chains.means[HIDDEN], *chains.states[2:]]
 

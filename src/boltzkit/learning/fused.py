@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boltzkit.inference import jumps
 from boltzkit.inference.chains import steady
 from boltzkit.inference.compiled import CompiledChains
 from boltzkit.inference.gibbs import start_hidden
@@ -47,6 +48,7 @@ class FusedContrast:
         # A word bias enters as a hidden bias for each row, which saves a pass over the weights.
         self._machine = machine = replace(model, has_word_bias=False).machine(parameters.named())
         self._has_totals = machine.layers[VISIBLE].totals is not None
+        self._jump_period = 0 if self._restarts else jumps.period(machine)
         if model.has_word_bias:
             hidden_layer = machine.layers[HIDDEN]
             hidden_layer = replace(hidden_layer, bias=hidden_layer.bias.repeat(n_chains, 1))
@@ -98,6 +100,8 @@ class FusedContrast:
                 multiply(visible, self._weights, self._hidden, self._bias, True)
             if self._restarts:
                 self._hidden_states[...] = self._hidden
+        if self._jump_period and key % self._jump_period == 0:
+            jumps.jump(machine, chains.states[HIDDEN], torch.from_numpy(visible), key)
         if len(self._betas) != self.n_sweeps + 1:
             self._betas = steady(self.n_sweeps)
         chains.run(key, self._betas, HIDDEN)

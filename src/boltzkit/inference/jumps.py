@@ -1,0 +1,86 @@
+"""Jumps between the clusters of a table, which Gibbs sweeps do not cross.
+
+Chains that cannot change cluster keep their shares whatever the model does. Samples then come in
+the wrong shares, and in training the gradient on the clusters' weights never ends. So each chain is
+offered a hidden state that goes with some other row, and takes it by the Metropolis-Hastings rule.
+
+Annealing misses such clusters too. A fitted model keeps the hidden states of some training rows as
+`anchors`, around which its samples and its log Z can look for them.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from boltzkit.inference.gibbs import row_blocks
+from boltzkit.inference.keys import derive
+from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.units import Bernoulli, Spin
+
+N_ANCHORS = 200
+_SHORTEST_PERIOD, _UNITS_PER_UPDATE, _SHARING_JUMPS = 4, 8, 30
+
+
+def period(machine: Machine) -> int:
+    """The updates from one jump to the next, or 0 for none. Wide rows cost more, and gain less."""
+    visible = machine.layers[VISIBLE]
+    is_rbm = len(machine.layers) == 2 and machine.n_rows == visible.n_frames == 1
+    if not is_rbm or visible.totals is not None or isinstance(visible.units, Bernoulli | Spin):
+        return 0
+    return max(_SHORTEST_PERIOD, visible.n_units // _UNITS_PER_UPDATE)
+
+
+def _generator(like: Tensor, key: int) -> torch.Generator:
+    return torch.Generator(like.device).manual_seed(derive(key, "jump"))
+
+
+def _draw(machine: Machine, layer: int, other: Tensor, generator: torch.Generator) -> Tensor:
+    states = [other, None] if layer == HIDDEN else [None, other]
+    return machine.layers[layer].units.sample(machine.field(layer, states), generator)
+
+
+def _offers(machine: Machine, drives: Tensor, n_offers: int, generator: torch.Generator) -> Tensor:
+    chosen = torch.randint(len(drives), (n_offers,), generator=generator, device=drives.device)
+    return machine.layers[HIDDEN].units.sample(drives[chosen], generator)
+
+
+def _log_ratios(machine: Machine, drives: Tensor, states: Tensor) -> Tensor:
+    """The weight of each hidden state over its chance of being offered. Its own measure cancels."""
+    visible, hidden = machine.layers
+    wanted = visible.units.log_normalizer(machine.field(VISIBLE, [None, states]))
+    offered = states @ (drives - hidden.bias).T - hidden.units.log_normalizer(drives)
+    return wanted - offered.logsumexp(1) + math.log(len(drives))
+
+
+def jump(machine: Machine, states: Tensor, rows: Tensor, key: int) -> None:
+    """Move hidden `states` in place. The visible `rows` must not come from the same chains."""
+    drives, generator = machine.field(HIDDEN, [rows, None]), _generator(rows, key)
+    offers = _offers(machine, drives, len(states), generator)
+    new, old = _log_ratios(machine, drives, torch.cat([offers, states])).chunk(2)
+    is_taken = new - old + torch.empty_like(new).exponential_(generator=generator) > 0
+    states.copy_(torch.where(is_taken[:, None], offers, states))
+
+
+def anchors_of(machine: Machine, rows: Tensor) -> Tensor:
+    chosen = rows[torch.arange(N_ANCHORS) * len(rows) // N_ANCHORS]
+    return _draw(machine, HIDDEN, chosen, _generator(rows, 0))
+
+
+def share_out(machine: Machine, states: list[Tensor], anchors: Tensor, key: int) -> None:
+    """Bring annealed chains to their clusters in the right shares."""
+    generator = _generator(anchors, key)
+    rows = _draw(machine, VISIBLE, anchors, generator)
+    for number in range(_SHARING_JUMPS):
+        jump(machine, states[HIDDEN], rows, derive(key, number))
+    states[VISIBLE].copy_(_draw(machine, VISIBLE, states[HIDDEN], generator))
+
+
+def log_weights(machine: Machine, anchors: Tensor, n_draws: int, key: int) -> Tensor:
+    """Importance weights, whose mean is an unbiased estimate of Z."""
+    generator, parts = _generator(anchors, key), []
+    drives = machine.field(HIDDEN, [_draw(machine, VISIBLE, anchors, generator), None])
+    for rows in row_blocks(n_draws, machine.n_units + len(anchors)):
+        offers = _offers(machine, drives, rows.stop - rows.start, generator)
+        parts.append(_log_ratios(machine, drives, offers))
+    return torch.cat(parts)
