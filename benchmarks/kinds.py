@@ -177,6 +177,7 @@ def pump(folder: Path) -> None:
         standard = (frames - frames[:400].mean(0)) / (frames[:400].std(0) + 1e-9)
         peer = autoregression([standard[:400]], [standard[400 - ORDER :]])
         areas.append([roc_auc_score(is_fault[400:], -scores) for scores in (ours, peer)])
+        print(f"  run {len(areas)}: {np.round(areas[-1], 3)}", flush=True)
     print(f"Pump faults, area under the ROC curve, ours and ridge: {np.mean(areas, 0).round(3)}")
     print(f"  {len(areas)} runs in {time.perf_counter() - start:.0f} s")
 

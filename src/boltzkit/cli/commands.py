@@ -133,7 +133,7 @@ def fit(
     train = read_data(data, estimator.set_params(**given))
     extra = train.options()
     if valid is not None:
-        held_out = read_data(valid, estimator)
+        held_out = read_data(valid, estimator, train)
         extra |= {"X_valid": held_out.values} | held_out.options("valid_")
     if not resume and checkpoint.exists():
         kept = checkpoint.replace(f"{checkpoint}.old")

@@ -60,7 +60,8 @@ def _categorical_columns(model: Any) -> Collection[Any] | bool:
     return bool(visible == "categorical")
 
 
-def read_data(source: PathLike, model: Any) -> Data:
+def read_data(source: PathLike, model: Any, like: Data | None = None) -> Data:
+    """Held-out data is `like` the training data in which columns are modelled."""
     import pandas as pd
 
     from boltzkit.estimators.identifiers import identifier_columns
@@ -69,7 +70,9 @@ def read_data(source: PathLike, model: Any) -> Data:
     if not isinstance(data, pd.DataFrame):
         return Data(data, lengths if is_sequential(model) else None)
     known = model._coding.columns if hasattr(model, "visible_") else None
-    if hasattr(model, "feature_names_in_") and isinstance(data.columns[0], str):
+    if like is not None:
+        passed = [name for name in data.columns if like.passed is not None and name in like.passed]
+    elif hasattr(model, "feature_names_in_") and isinstance(data.columns[0], str):
         passed = list(data.columns.difference(model.feature_names_in_, sort=False))
     elif data.shape[1] == getattr(model, "n_features_in_", None):
         passed = []
@@ -87,7 +90,7 @@ def read_data(source: PathLike, model: Any) -> Data:
             data.iloc[numbers.argsort(kind="stable")].reset_index(drop=True),
             np.bincount(numbers),
         )
-        if not hasattr(model, "feature_names_in_"):  # Times start again in each sequence.
+        if like is None and not hasattr(model, "visible_"):  # Times restart in each sequence.
             longest = data[_SEQUENCE] == data[_SEQUENCE][lengths[: lengths.argmax()].sum()]
             passed += identifier_columns(data[longest], fewest=5)
         passed = [name for name in data.columns if name == _SEQUENCE or name in passed]

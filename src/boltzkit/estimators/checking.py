@@ -27,10 +27,10 @@ _RULES = {
 }
 
 
-def _faults(kind: str, values: NDArray[Any], scale: float, is_later: bool) -> NDArray[np.bool_]:
-    """Later data may be brighter than the grey levels of training, and may hold spins' means."""
+def _faults(kind: str, values: NDArray[Any], limit: float, is_later: bool) -> NDArray[np.bool_]:
+    """Data that is later than training may hold the means that a model gave for spins."""
     if kind == BERNOULLI:
-        return (values < 0) | (values > (255 if scale > 1 and is_later else scale))
+        return (values < 0) | (values > limit)
     if kind == SPIN:
         return (np.abs(values) > 1) | (values == 0 if is_later else np.abs(values) < 1)
     if kind == COUNTS:
@@ -38,16 +38,15 @@ def _faults(kind: str, values: NDArray[Any], scale: float, is_later: bool) -> ND
     return np.isinf(values)
 
 
-def _error(kind: str, place: str, value: float, scale: float) -> ValueError:
+def _error(kind: str, place: str, value: float, limit: float) -> ValueError:
     found = f"{place} is {value:g}"
     if np.isinf(value):
         return ValueError(f"{found}. Infinity is not a value; use NaN for a gap.")
     if kind in _RULES:
         return ValueError(_RULES[kind].format(found=found))
-    advice = "Rescale it, or fit with visible='gaussian', 'spin' or, for 8-bit pixels, 'grey'."
-    if scale > 1:
-        return ValueError(f"Grey levels must lie in [0, 255], but {found}.")
-    return ValueError(f"Bernoulli units need values in [0, 1], but {found}. {advice}")
+    advice = " Rescale it, or fit with visible='gaussian', 'spin' or, for 8-bit pixels, 'grey'."
+    rule = f"Bernoulli units need values in [0, {limit:g}], but {found}."
+    return ValueError(rule + advice * (limit < 2))
 
 
 def check(
@@ -68,6 +67,7 @@ def check(
     values, is_bits = matrix.data[:, None] if is_entries else matrix, book.is_all(BERNOULLI)
     is_binary, has_gaps, top = book.is_all(BERNOULLI, CATEGORICAL), False, 0.0
     size, strays = rows_per_block(values.shape[1], 2**17), []
+    limit = 255 if book.scale > 1 and is_later else book.scale
     for start in range(0, values.shape[0], size):
         block = dense(values[start : start + size])
         if is_bits:
@@ -77,7 +77,7 @@ def check(
                 continue
         for kind, own in book.columns.items():
             part = block if len(book.kinds) == 1 else block[:, own]
-            if (faults := _faults(kind, part, book.scale, is_later)).any():
+            if (faults := _faults(kind, part, limit, is_later)).any():
                 is_guessed = np.isin(own, book.guessed) & is_later if book.guessed else False
                 refused = np.isinf(part) if np.isinf(part).any() else faults & ~np.array(is_guessed)
                 rows, places = np.nonzero(refused if refused.any() else faults)
@@ -90,7 +90,7 @@ def check(
                     row, column = matrix.indptr.searchsorted(row, "right") - 1, matrix.indices[row]
                 place = f"{name}[{row}, {column if columns is None else repr(columns[column])}]"
                 if refused.any():
-                    raise _error(kind, place, value, book.scale)
+                    raise _error(kind, place, value, limit)
                 strays.append((start + rows, own[places], place, value))
             if kind == BERNOULLI:
                 top = max(top, float(np.fmax.reduce(part, None)))

@@ -1,5 +1,7 @@
 """The Gaussian that a model of real values starts from, and the fixed parameters that it gives."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,24 +24,37 @@ _ROUNDS, _DRAWS = 6, 5
 _KEPT_SHARE = 0.25
 
 
-def _moments(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    shares = weights / weights.sum()
-    centred = values - shares @ values
-    return shares @ values, (centred.T * shares) @ centred
+def _scatter(values: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums of products. A last column of ones adds the plain sums and the total weight."""
+    rooted = torch.nn.functional.pad(values, (0, 1), value=1).mul_(weights.sqrt()[:, None])
+    return rooted.T @ rooted
 
 
-def _choose_ridge(values: Tensor, weights: Tensor) -> float:
-    """By cross-validation over blocks of rows, because neighbours in a series are alike."""
-    if len(values) < 2:
+def _moments(scatter: Tensor) -> tuple[Tensor, Tensor]:
+    mean = scatter[-1, :-1] / scatter[-1, -1]
+    return mean, (scatter[:-1, :-1] / scatter[-1, -1]).addr_(mean, mean, alpha=-1)
+
+
+def _folds(values: Tensor, weights: Tensor) -> list[Tensor]:
+    """The scatters of blocks of rows, because neighbours in a series are alike."""
+    n_folds = min(_FOLDS, len(values))
+    cuts = [-(-fold * len(values) // n_folds) for fold in range(1, n_folds)]
+    cuts = cuts if values.shape[1] <= _WIDE else cuts[:1]
+    return list(map(_scatter, values.tensor_split(cuts), weights.tensor_split(cuts)))
+
+
+def _choose_ridge(folds: list[Tensor]) -> float:
+    """By cross-validation. Wide rows are tested on one fold only."""
+    if len(folds) < 2:
         return 1.0
-    losses, n_folds = torch.zeros_like(_RIDGES), min(_FOLDS, len(values))
-    folds = torch.arange(len(values)) * n_folds // len(values)
-    for fold in range(n_folds if values.shape[1] <= _WIDE else 1):
-        mean, covariance = _moments(values[folds != fold], weights[folds != fold])
+    losses = torch.zeros_like(_RIDGES)
+    for own in folds if len(folds[0]) - 1 <= _WIDE else folds[:1]:
+        mean, covariance = _moments(reduce(torch.add, (f for f in folds if f is not own)))
         variances, directions = torch.linalg.eigh(covariance)
-        variances, own = variances.clamp(min=0) + _RIDGES[:, None], weights[folds == fold]
-        squares = own @ ((values[folds == fold] - mean) @ directions).square()
-        losses += (own.sum() * variances.log() + squares / variances).sum(1)
+        variances = variances.clamp(min=0) + _RIDGES[:, None]
+        centring = torch.cat([directions, -mean[None] @ directions])
+        squares = (own @ centring * centring).sum(0)
+        losses += (own[-1, -1] * variances.log() + squares / variances).sum(1)
     return float(_RIDGES[losses.argmin()])
 
 
@@ -63,17 +78,18 @@ def fit_gaussian(values: Tensor, weights: Tensor, key: int) -> tuple[Tensor, Ten
     """The mean and a regularised covariance of standardised rows. Gaps are met by stochastic EM."""
     identity = torch.eye(values.shape[1], dtype=torch.float64)
     if not values.sum().isnan():
-        mean, covariance = _moments(values, weights)
-        return mean, covariance + _choose_ridge(values, weights) * identity
+        folds = _folds(values, weights)
+        mean, covariance = _moments(reduce(torch.add, folds))
+        return mean, covariance + _choose_ridge(folds) * identity
     generator = torch.Generator().manual_seed(key)
     mean, covariance = torch.zeros_like(identity[0]), identity
     for _ in range(_ROUNDS):
         draws = [_draw_gaps(values, mean, covariance, generator)]
-        ridge = _choose_ridge(draws[0], weights) * identity
+        ridge = _choose_ridge(_folds(draws[0], weights)) * identity
         for _ in range(_DRAWS):
-            mean, covariance = _moments(draws[-1], weights)
+            mean, covariance = _moments(_scatter(draws[-1], weights))
             draws.append(_draw_gaps(values, mean, covariance + ridge, generator))
-        mean, covariance = _moments(torch.cat(draws[1:]), weights.repeat(_DRAWS))
+        mean, covariance = _moments(_scatter(torch.cat(draws[1:]), weights.repeat(_DRAWS)))
         covariance += ridge
     return mean, covariance
 
