@@ -54,6 +54,7 @@ def test_a_table_with_no_names_keeps_every_row(text, tmp_path):
         (CLEAN + "1,1,1,1\n", "line 6"), (CLEAN + "Total,1,1\n", "line 6 has 'Total'"),
         ("id,a\nann,0\nbob,1\nTotal,1\n", "labelled 'Total'"),
         ("a;b\n1,250;0\n", "decimals or thousands"), ("x\n0,5\n0,25\n", "decimal commas"),
+        ('a,b\n"20,000.5",0\n', "no grouping"), ("a;b\n1;0\n20.000,5;0\n", "line 3"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )  # fmt: skip

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def as_type(labels: Sequence[Label], name: str) -> Any:
             values = pd.Index([datetime.date.fromisoformat(text) for text in values])
         elif isinstance(dtype := pd.api.types.pandas_dtype(own), pd.IntervalDtype):
             ends = pd.DataFrame([text[1:-1].split(", ") for text in values]).astype(
-                str(dtype.subtype)
+                cast(Any, dtype.subtype)
             )
             values = pd.IntervalIndex.from_arrays(ends[0], ends[1], dtype=dtype)
         else:

@@ -14,6 +14,10 @@ import pandas as pd
 from boltzkit.io.table_layout import ENCODING, MISSING, Layout, find_layout, is_value
 
 _COULD_BE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}"
+    r"((,\d{3})+(,\d{3}|\.\d+)|([. ]\d{3})+,\d+|(['\xa0\u202f]\d{3})+([.,]\d+)?)"
+)
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 # As numbers, these would lose their leading zeros or their last digits.
@@ -54,6 +58,11 @@ def _as_labels(text: "pd.Series[Any]") -> "pd.Series[Any]":
 def _as_numbers(cells: "pd.Series[Any]", where: str, first_line: int) -> "pd.Series[Any]":
     """A column of text as numbers, if that is what it mostly holds."""
     text = cells.mask(cells.isin(MISSING))
+    if cell := next(filter(_GROUPED.fullmatch, text.dropna().unique()), None):
+        raise ValueError(
+            f"{where} has {cell!r} on line {text.isin([cell]).argmax() + first_line}. "
+            "Save its numbers with no grouping of thousands."
+        )
     plain = text.str.lower().replace({"true": "1", "false": "0"}).str.replace(",", ".")
     numbers = pd.to_numeric(plain, errors="coerce")
     stray = text[numbers.isna() & text.notna()]
