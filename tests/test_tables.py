@@ -54,6 +54,7 @@ def test_a_table_with_no_names_keeps_every_row(text, tmp_path):
         (CLEAN + "1,1,1,1\n", "line 6"), (CLEAN + "Total,1,1\n", "line 6 has 'Total'"),
         ("id,a\nann,0\nbob,1\nTotal,1\n", "labelled 'Total'"),
         ("a;b\n1,250;0\n", "decimals or thousands"), ("x\n0,5\n0,25\n", "decimal commas"),
+        ('a,b\n"20,000.5",0\n', "no grouping"), ("a;b\n1;0\n20.000,5;0\n", "line 3"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )  # fmt: skip
@@ -69,6 +70,27 @@ def test_codes_keep_their_zeros(tmp_path):
 def test_formulas_stay_text(tmp_path):
     io.write(tmp_path / "out.csv", pd.DataFrame({"=A1": ["=SUM(A1)", "-1"], "b": [-1, 2]}))
     assert (tmp_path / "out.csv").read_text() == "'=A1,b\n'=SUM(A1),-1\n-1,2\n"
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["None", "Mild", None], ["NA", "FR", None], ["+A", "'+A", "-"], [2**60 + 1, None, 3],
+     [str(10**25 + 1), "4", "5"], [True, None, False], [0.1 + 0.2, 1e-300, None]],
+)  # fmt: skip
+def test_cells_are_read_as_they_were_written(labels, tmp_path):
+    io.write(tmp_path / "out.csv", pd.DataFrame({"a": pd.Series(labels, dtype=object), "b": 1}))
+    assert [None if pd.isna(x) else x for x in io.read(tmp_path / "out.csv")["a"]] == labels
+
+
+def test_words_for_a_gap_are_gaps_where_they_cannot_be_labels(tmp_path):
+    frame = read("a,b,c\n1,red,0\nNone,NA,0\n3,blue,0\n", tmp_path)[["a", "b"]]
+    assert frame.isna().to_numpy().tolist() == [[False] * 2, [True] * 2, [False] * 2]
+
+
+@pytest.mark.parametrize("header", ["", "colour,size\n"])
+def test_a_table_of_text_keeps_every_row(header, tmp_path):
+    frame = read(header + "red,big\nblue,big\nred,small\n", tmp_path)
+    assert frame.to_numpy().tolist() == [["red", "big"], ["blue", "big"], ["red", "small"]]
 
 
 def test_numpy_files(tmp_path):

@@ -10,7 +10,7 @@ from typing import Any, Protocol, final
 import torch
 from torch import Tensor
 
-from boltzkit.inference import mean_field
+from boltzkit.inference import jumps, mean_field
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import open_chains, start_hidden
 from boltzkit.learning import bags
@@ -59,9 +59,10 @@ class Negative:
         return self._restarted
 
     def __call__(
-        self, machine: Machine, visible: Tensor, drive: Tensor | None, key: int, n_sweeps: int
+        self, machine: Machine, data: list[Tensor], drive: Tensor | None, key: int, n_sweeps: int
     ) -> list[Tensor]:
         """States, but means for the first hidden layer, if any. `drive` is its field on data."""
+        visible = data[VISIBLE]
         if drive is None:
             if not machine.couplings:
                 return [machine.mean(VISIBLE, [None])]
@@ -80,6 +81,8 @@ class Negative:
         else:
             chains = self._persistent
             chains.load(machine)
+            if (period := jumps.period(machine)) and key % period == 0:
+                jumps.jump_layers(machine, chains.states, data, key)
         chains.run(key, steady(n_sweeps), HIDDEN)
         return [chains.states[VISIBLE], chains.means[HIDDEN], *chains.states[2:]]
 
@@ -161,7 +164,7 @@ class Contrast:
             data = [visible, machine.layers[HIDDEN].units.mean(drive)]
         if firsts and machine.layers[VISIBLE].totals is not None:
             drive = torch.logit(data[HIDDEN], 1e-6)
-        model = self._negative(machine, visible, drive, key, self.n_sweeps)
+        model = self._negative(machine, data, drive, key, self.n_sweeps)
         n_frames = machine.layers[VISIBLE].n_frames
         of_data, of_model = (
             1 / (self._n_rows or len(states[VISIBLE]) * n_frames) for states in (data, model)

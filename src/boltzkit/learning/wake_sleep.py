@@ -66,7 +66,7 @@ class WakeSleep:
             rows = as_rows(below, graph)
             law = graph.map_parameters(Tensor.detach).sized_like(rows)
             visible = law.encode(rows)
-            model = self._restarted[k](law, visible, None, derive(key, k), _LATERAL_SWEEPS)
+            model = self._restarted[k](law, [visible], None, derive(key, k), _LATERAL_SWEEPS)
             terms += contrast_terms(graph, rows, [visible], model, share, share)
             self._note_means(level, visible, above)
         return terms
@@ -79,12 +79,12 @@ class WakeSleep:
         machine, rows = graph.map_parameters(Tensor.detach), as_rows(below, graph)
         drive, restart = machine.drive(rows), self._restarted[-1]
         data, is_kept = [rows, torch.sigmoid(drive)], rows.shape[1] == self._kept_size
-        model = (self._persistent if is_kept else restart)(machine, rows, drive, key, self.n_sweeps)
+        model = (self._persistent if is_kept else restart)(machine, data, drive, key, self.n_sweeps)
         terms = contrast_terms(graph, rows, data, model, share, share * len(rows) / len(model[0]))
         self._note_means(top, *data)
         highest, key = model[VISIBLE], derive(key, "dream")
         if is_kept and self._is_contrastive:
-            highest = restart(machine, rows, drive, key, _PERTURBING_SWEEPS)[VISIBLE]
+            highest = restart(machine, data, drive, key, _PERTURBING_SWEEPS)[VISIBLE]
         elif isinstance(top, CausalLevel) and not self._is_contrastive:
             highest = dreams.sample_top(top, len(below), below.shape[1], key, _DREAMING_STEPS)
         return terms, highest.reshape(-1, *below.shape[1:])
