@@ -83,6 +83,18 @@ def test_gaps_are_learned_from_and_filled(model, kind):
     assert np.square(filled - whole)[np.isnan(gappy)].mean() < 0.6 * whole.var()
 
 
+@pytest.mark.parametrize("model", [bk.RBM(32), bk.DBN((32, 32)), bk.DBM((32, 32))], ids=repr)
+def test_far_apart_clusters_get_their_shares(model):
+    generator = np.random.default_rng(0)
+    centres = generator.random((3, 64)) < 0.5
+    rows = centres[np.arange(1200) % 3] ^ (generator.random((1200, 64)) < 0.02)
+    model = quick(model, n_iter=200).fit(rows[:1000])
+    best = -np.log(3) + 64 * (0.02 * np.log(0.02) + 0.98 * np.log(0.98))
+    assert model.score(rows[1000:]) == pytest.approx(best, abs=1)
+    nearest = (model.sample(600)[:, None] != centres).sum(2).argmin(1)
+    assert np.bincount(nearest, minlength=3).min() > 100
+
+
 def test_a_belief_net_fills_gaps_by_its_own_conditional():
     model, tiny = scrambled("belief net")
     gappy = cases(tiny)[::2].copy()

@@ -115,7 +115,7 @@ class RowTask(Task):
         return highest(machine, torch.cat([highest(machine, torch.cat(m[1::2], 1)) for m in means]))
 
     def anchors(self, rows: Rows) -> Tensor | None:
-        if not jumps.period(machine := self.machine):
+        if not jumps.applies(machine := self.machine):
             return None
         return jumps.anchors_of(machine, self._means(self._some_rows(rows)))
 

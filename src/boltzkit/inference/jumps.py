@@ -1,4 +1,4 @@
-"""Jumps between the clusters of a table, which Gibbs sweeps do not cross.
+"""Jumps between the clusters of the data, which Gibbs sweeps do not cross.
 
 Chains that cannot change cluster keep their shares whatever the model does. Samples then come in
 the wrong shares, and in training the gradient on the clusters' weights never ends. So each chain is
@@ -20,15 +20,22 @@ from boltzkit.units import Bernoulli, Spin
 
 N_ANCHORS = 200
 _SHORTEST_PERIOD, _UNITS_PER_UPDATE, _SHARING_JUMPS = 4, 8, 30
+# Sweeps of bits are so cheap that a jump costs as much as a thousand of them on a small machine.
+_BIT_PERIODS, _BIT_SWEEPS = (16, 128), 8000
 
 
-def period(machine: Machine) -> int:
-    """The updates from one jump to the next, or 0 for none. Wide rows cost more, and gain less."""
+def applies(machine: Machine) -> bool:
     visible = machine.layers[VISIBLE]
-    is_one_case = machine.n_rows == visible.n_frames == 1
-    if not is_one_case or visible.totals is not None or isinstance(visible.units, Bernoulli | Spin):
-        return 0
-    return max(_SHORTEST_PERIOD, visible.n_units // _UNITS_PER_UPDATE)
+    return machine.n_rows == visible.n_frames == 1 and visible.totals is None
+
+
+def period(machine: Machine, n_sweeps: int) -> int:
+    """The updates from one jump to the next, where all chains together make `n_sweeps` in each."""
+    visible, least = machine.layers[VISIBLE], _SHORTEST_PERIOD
+    if isinstance(visible.units, Bernoulli | Spin):
+        least = min(max(_BIT_SWEEPS // n_sweeps, _BIT_PERIODS[0]), _BIT_PERIODS[1])
+    # Wide rows cost more, and gain less.
+    return max(least, visible.n_units // _UNITS_PER_UPDATE)
 
 
 def _generator(like: Tensor, key: int) -> torch.Generator:

@@ -81,7 +81,8 @@ class Negative:
         else:
             chains = self._persistent
             chains.load(machine)
-            if (period := jumps.period(machine)) and key % period == 0:
+            n_all = n_sweeps * len(chains.states[VISIBLE])
+            if jumps.applies(machine) and key % jumps.period(machine, n_all) == 0:
                 jumps.jump_layers(machine, chains.states, data, key)
         chains.run(key, steady(n_sweeps), HIDDEN)
         return [chains.states[VISIBLE], chains.means[HIDDEN], *chains.states[2:]]

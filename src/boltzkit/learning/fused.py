@@ -39,7 +39,7 @@ class FusedContrast:
         is_binary: bool,
         has_gaps: bool,
     ) -> None:
-        self.n_sweeps, self._betas = 1, steady(1)
+        self.n_sweeps, self._betas = 1, steady(0)
         self._model, self._parameters = model, parameters
         self._has_bits = isinstance(model.hidden, Bernoulli)
         self._is_binary = is_binary and self._has_bits
@@ -48,7 +48,7 @@ class FusedContrast:
         # A word bias enters as a hidden bias for each row, which saves a pass over the weights.
         self._machine = machine = replace(model, has_word_bias=False).machine(parameters.named())
         self._has_totals = machine.layers[VISIBLE].totals is not None
-        self._jump_period = 0 if self._restarts else jumps.period(machine)
+        self._jumps, self._jump_period = not self._restarts and jumps.applies(machine), 1
         if model.has_word_bias:
             hidden_layer = machine.layers[HIDDEN]
             hidden_layer = replace(hidden_layer, bias=hidden_layer.bias.repeat(n_chains, 1))
@@ -100,10 +100,11 @@ class FusedContrast:
                 multiply(visible, self._weights, self._hidden, self._bias, True)
             if self._restarts:
                 self._hidden_states[...] = self._hidden
-        if self._jump_period and key % self._jump_period == 0:
-            jumps.jump(machine, chains.states[HIDDEN], torch.from_numpy(visible), key)
         if len(self._betas) != self.n_sweeps + 1:
             self._betas = steady(self.n_sweeps)
+            self._jump_period = jumps.period(machine, self.n_sweeps * len(self._hidden_states))
+        if self._jumps and key % self._jump_period == 0:
+            jumps.jump(machine, chains.states[HIDDEN], torch.from_numpy(visible), key)
         chains.run(key, self._betas, HIDDEN)
         if self._is_binary:
             contrast_bits(*crew(len(visible) * self._weights.size), *self._rows, *self._memory)
