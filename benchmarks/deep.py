@@ -38,11 +38,14 @@ def dbn(folder: Path) -> None:
 
 
 def dbm(folder: Path) -> None:
-    mnist(bk.DBM((500, 1000), max_time=600), folder)
+    mnist(bk.DBM((500, 1000), max_time=1200), folder)
 
 
-def dbm_doubled(folder: Path) -> None:
-    mnist(bk.DBM((500, 1000), pretrain="doubled", max_time=600), folder)
+def pretraining(folder: Path) -> None:
+    rows, valid = (common.flat(folder, "mnist_binarized", split) for split in ("train", "valid"))
+    for pretrain in ("rbm", "doubled"):
+        model = fitted(bk.DBM((500, 1000), pretrain=pretrain, max_time=120), rows)
+        print(f"  {model.log_likelihood(valid[::5])}", flush=True)
 
 
 def speed(folder: Path) -> None:
@@ -126,7 +129,7 @@ def complete_characters(models: dict[str, Any], train: NDArray[Any], test: NDArr
     completion_errors(test, hidden, guesses | {"mean": np.where(hidden, train.mean(0), test)})
     first = next(iter(models.values()))
     shown = {"whole": test, "given": np.where(hidden, 0.5, test), **guesses}
-    picture(first, "characters", shown | {"DBM, a draw": first.impute(gappy[:14], draw=True)})
+    picture(first, "characters", shown | {"a draw": first.impute(gappy[:14], draw=True)})
 
 
 def characters(folder: Path) -> None:
@@ -171,5 +174,5 @@ def long_range(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = speed, dbn, dbm, dbm_doubled, characters, faces, long_range
+    parts = speed, dbn, dbm, pretraining, characters, faces, long_range
     common.run({part.__name__: part for part in parts}, __doc__)

@@ -136,7 +136,7 @@ def test_clamped_rows(dtype, limit, monkeypatch):
     clamped, _, own = tiny.machine(dtype).clamp(values, ~values.isnan())
     streams = np.arange(3) * 10**6
     log_z, errors = partition.of_each_row(clamped, 0, streams, partition.Effort(n_chains=500))
-    means = conditional.means(clamped, 1, 0, streams, n_sweeps=6000)
+    means = conditional.means(clamped, 1, 0, streams, conditional.Filling(n_sweeps=6000))
     for k, row in enumerate(rows):
         assert (
             abs(own[k] + log_z[k] - logsumexp(tiny.log_joint[tiny.matching(row)]))

@@ -127,7 +127,9 @@ class DBM(DeepEstimator):
         visible = machine.encode(data).nan_to_num()
         means = mean_field.posterior(machine, visible, self._guess())[layer - 1]
         for rows, clamped, streams in conditional.gappy_rows(machine, data):
-            means[rows] = conditional.means(clamped.machine, layer, self._key, streams)
+            means[rows] = conditional.means(
+                clamped.machine, layer, self._key, streams, self._filling(data)
+            )
         return means
 
     def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:

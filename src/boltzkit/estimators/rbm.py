@@ -129,7 +129,9 @@ class RBM(RowEstimator):
         """E[h | v] for each row, given the values that are present."""
         with self._working():
             machine, rows = self._machine(), self._rows(X)
-            return self._map(rows, lambda v: conditional.features(machine, v, self._key))
+            return self._map(
+                rows, lambda v: conditional.features(machine, v, self._key, self._filling(v))
+            )
 
     def inverse_transform(self, H: Any) -> NDArray[Any]:
         """E[v | h] for each row of hidden values: the likeliest categories, and words' shares."""

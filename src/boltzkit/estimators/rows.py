@@ -18,8 +18,6 @@ from boltzkit.inference import conditional, sampling
 from boltzkit.inference.totals import Climb, Ladder, Totals
 from boltzkit.storage.rows import Rows
 
-_FILLING_ROUNDS = 8
-
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class RowEstimator(RowDensity):
@@ -27,8 +25,14 @@ class RowEstimator(RowDensity):
     def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
         """`rows` are all of the user's, and `split.train` may have been cut down or augmented."""
 
+    def _filling(self, data: Tensor) -> conditional.Filling:
+        """Chains that start far from the data's means keep some of that start, as a bias."""
+        if not data.sum().isnan():
+            return conditional.USUAL
+        return conditional.Filling(200, 100, most_rounds=4, base=self._base(self._machine()))
+
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
-        return conditional.fill(self._machine(), data, key, draw, most_rounds=_FILLING_ROUNDS)
+        return conditional.fill(self._machine(), data, key, draw, self._filling(data))
 
     def _draw(
         self, n_samples: int, beta: float, n_steps: int | None, totals: Totals | None, key: int

@@ -13,6 +13,7 @@ from boltzkit.fitting import covariance
 from boltzkit.fitting.row_task import sweep_cost
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference import partition
+from boltzkit.inference.conditional import Filling
 from boltzkit.inference.gibbs import open_chains
 from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Effort
@@ -75,7 +76,7 @@ class CausalTask(Task):
                 for pair in zip(self._filter.start(1), carried, strict=True)
             ]
             generator = torch.Generator(like.device).manual_seed(derive(key, "dropout"))
-            filled = self._filter.fill(state, Stretch(visible, inputs), key, n_sweeps=4)
+            filled = self._filter.fill(state, Stretch(visible, inputs), key, Filling(2, 4))
             machine, state = Filter(self.model, leaves).unroll(
                 state, Stretch(filled, inputs, generator)
             )

@@ -1,7 +1,7 @@
 """Means and draws for each of a machine's rows: what is left to infer once some units are known."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,11 +15,26 @@ from boltzkit.machine import HIDDEN, VISIBLE, Clamped, Machine
 _CHAINS, _ERROR_SHARE = 8, 0.01
 
 
-def _settled(machine: Machine, key: int, streams: Streams, n_chains: int, n_steps: int) -> Chains:
-    flat = [torch.zeros_like(layer.bias[:1]) for layer in machine.layers]
-    chains = annealing.open_at_base(machine, flat, n_chains, streams)
-    chains.run(derive(key, "settle"), annealing.schedule(n_steps))
-    return chains
+@dataclass(frozen=True)
+class Filling:
+    """Chains anneal from `base`, or from flat units, and are then averaged over `n_sweeps`.
+
+    Rows whose chains disagree get further rounds of fresh ones.
+    """
+
+    n_settling: int = 50
+    n_sweeps: int = 100
+    most_rounds: int = 1
+    base: annealing.Base | None = None
+
+    def settled(self, machine: Machine, key: int, streams: Streams, n_chains: int) -> Chains:
+        base = self.base or [torch.zeros_like(layer.bias[:1]) for layer in machine.layers]
+        chains = annealing.open_at_base(machine, base, n_chains, streams)
+        chains.run(derive(key, "settle"), annealing.schedule(self.n_settling))
+        return chains
+
+
+USUAL = Filling()
 
 
 def average_chains(values: Tensor, n_chains: int) -> Tensor:
@@ -39,47 +54,41 @@ def _exact_means(machine: Machine, layer: int) -> Tensor:
 
 
 def _sampled_means(
-    machine: Machine, layer: int, key: int, streams: Streams, n_sweeps: int
+    machine: Machine, layer: int, key: int, streams: Streams, how: Filling
 ) -> tuple[Tensor, Tensor]:
     """Also, for each row, the share of the units' variance that the means' own error adds."""
-    chains = _settled(machine, key, streams, _CHAINS, n_sweeps // 2)
-    chains.run(key, steady(n_sweeps), layer, n_sweeps)
+    chains = how.settled(machine, key, streams, _CHAINS)
+    chains.run(key, steady(how.n_sweeps), layer, how.n_sweeps)
     own, found = machine.layers[layer], average_chains(chains.means[layer], _CHAINS)
     errors = chains.means[layer].unflatten(0, (-1, _CHAINS)).var(1).sum(1) / _CHAINS
     variances = own.units.variance(found) * (1 if own.absent is None else ~own.absent)
     return found, errors / variances.sum(1).clamp(min=1e-9)
 
 
-def means(
-    machine: Machine, layer: int, key: int, streams: Streams, n_sweeps: int = 100,
-    most_rounds: int = 1,
-) -> Tensor:  # fmt: skip
-    """A layer's marginal means in each row: exact where that is cheap, and otherwise sampled.
-
-    Rows whose chains disagree get further rounds of fresh ones.
-    """
+def means(machine: Machine, layer: int, key: int, streams: Streams, how: Filling = USUAL) -> Tensor:
+    """A layer's marginal means in each row: exact where that is cheap, and otherwise sampled."""
     if (cost := enumeration.cost(machine)) <= enumeration.CHEAP_FOR_A_ROW:
         blocks = row_blocks(len(streams), cost)
         return torch.cat([_exact_means(machine.take(rows), layer) for rows in blocks])
     parts = []
     for rows in row_blocks(len(streams), _CHAINS * machine.n_units):
         part, own = machine.take(rows), streams[rows]
-        found, shares = _sampled_means(part, layer, key, own, n_sweeps)
-        for done in range(1, most_rounds):
+        found, shares = _sampled_means(part, layer, key, own, how)
+        for done in range(1, how.most_rounds):
             if len(again := (shares > done * _ERROR_SHARE).nonzero()[:, 0]) == 0:
                 break
             others = part.take(again), layer, derive(key, done), own[again.cpu().numpy()]
-            found[again] = found[again].lerp(_sampled_means(*others, n_sweeps)[0], 1 / (done + 1))
+            found[again] = found[again].lerp(_sampled_means(*others, how)[0], 1 / (done + 1))
         parts.append(found)
     return torch.cat(parts)
 
 
-def draws(machine: Machine, layer: int, key: int, streams: Streams, n_sweeps: int = 500) -> Tensor:
+def draws(machine: Machine, layer: int, key: int, streams: Streams, how: Filling = USUAL) -> Tensor:
     """One sample of a layer for each row."""
-    parts = []
+    parts, slow = [], replace(how, n_settling=5 * how.n_settling)
     for rows in row_blocks(len(streams), machine.n_units):
-        chains = _settled(machine.take(rows), key, streams[rows], 1, n_sweeps // 2)
-        chains.run(key, steady(n_sweeps // 2))
+        chains = slow.settled(machine.take(rows), key, streams[rows], 1)
+        chains.run(key, steady(slow.n_settling))
         parts.append(chains.states[layer])
     return torch.cat(parts)
 
@@ -103,25 +112,24 @@ def gappy_rows(machine: Machine, data: Tensor) -> Iterator[tuple[Tensor, Clamped
         yield rows, clamped, streams_for(values.cpu().numpy())
 
 
-def features(machine: Machine, data: Tensor, key: int) -> Tensor:
+def features(machine: Machine, data: Tensor, key: int, how: Filling = USUAL) -> Tensor:
     """The hidden means of each row, given those of its values that are not NaN."""
     result = machine.infer(data)
     for rows, clamped, streams in gappy_rows(machine, data):
-        result[rows] = means(clamped.machine, HIDDEN, key, streams)
+        result[rows] = means(clamped.machine, HIDDEN, key, streams, how)
     return result
 
 
 def fill(
-    machine: Machine, data: Tensor, key: int, draw: bool = False, n_sweeps: int = 100,
-    most_rounds: int = 1,
-) -> Tensor:  # fmt: skip
+    machine: Machine, data: Tensor, key: int, draw: bool = False, how: Filling = USUAL
+) -> Tensor:
     """`data` with each NaN replaced by its conditional mean, or by a draw."""
     filled = data
     for rows, clamped, streams in gappy_rows(machine, data):
         if draw:
-            free = draws(clamped.machine, VISIBLE, key, rows.cpu().numpy() << 20)
+            free = draws(clamped.machine, VISIBLE, key, rows.cpu().numpy() << 20, how)
         else:
-            free = means(clamped.machine, VISIBLE, key, streams, n_sweeps, most_rounds)
+            free = means(clamped.machine, VISIBLE, key, streams, how)
         filled = data.clone() if filled is data else filled
         filled[rows] = torch.where(data[rows].isnan(), clamped.complete(free), data[rows])
     return filled

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference import conditional
+from boltzkit.inference.conditional import USUAL, Filling
 from boltzkit.machine import Machine
 from boltzkit.models.histories import MEAN, Biases, History, Stretch
 from boltzkit.models.parameters import Parameters, Spec
@@ -96,7 +97,7 @@ class Filter:
         return self._machine(biases, whitening), after + last
 
     @torch.no_grad()
-    def fill(self, state: State, stretch: Stretch, key: int, n_sweeps: int = 100) -> Tensor:
+    def fill(self, state: State, stretch: Stretch, key: int, how: Filling = USUAL) -> Tensor:
         """The frames with each gap set to its mean, given the past and the rest of its frame."""
         frames, inputs = stretch[:2]
         times = frames.sum((0, 2)).isnan().nonzero()[:, 0].tolist()
@@ -105,5 +106,5 @@ class Filter:
             if time > done:
                 _, state = self.unroll(state, Stretch(frames[:, done:time], inputs[:, done:time]))
             machine, done = self.next_machine(state, inputs[:, time]), time
-            frames[:, time] = conditional.fill(machine, frames[:, time], key, n_sweeps=n_sweeps)
+            frames[:, time] = conditional.fill(machine, frames[:, time], key, how=how)
         return frames
