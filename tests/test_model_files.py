@@ -36,6 +36,14 @@ def test_format_1_still_opens():
     assert model.history_
 
 
+@pytest.mark.parametrize("name", ["dbn", "dbm", "stack", "recursive"])
+def test_deep_models_of_format_1_still_open(name):
+    expected = json.loads((FIXTURES / "deep-format-1.json").read_text())[name]
+    model = bk.load(FIXTURES / f"{name}-format-1.safetensors")
+    np.testing.assert_allclose(model.transform(all_states(3)), expected["features"], atol=1e-5)
+    assert model.score(all_states(3)) == pytest.approx(expected["score"], abs=0.2)
+
+
 def test_the_device_stays_out_of_the_file(tmp_path, digits_model):
     model = bk.RBM.from_weights(np.ones((2, 3)), np.ones(3), np.ones(2), device="cuda:3")
     model.save(tmp_path / "model")

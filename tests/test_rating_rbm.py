@@ -20,10 +20,8 @@ from sklearn.model_selection import GridSearchCV
 import boltzkit as bk
 from boltzkit.estimators.rating_fit import choose_side
 from boltzkit.estimators.saving import summary
-from boltzkit.fitting import run
 from boltzkit.learning import ratings as rule
 from boltzkit.models import ratings as models
-from tests.test_model_files import interrupt_at
 
 FIXTURES = Path(__file__).parent / "fixtures"
 N_USERS, N_ITEMS = 120, 60
@@ -188,13 +186,10 @@ def test_rows_are_items_until_the_users_weights_grow_too_many():
 
 
 @pytest.mark.parametrize("share", [0.4, 0.9])
-def test_ctrl_c_then_resume_gives_the_unbroken_fit(share, tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "_CHORE_SECONDS", 0)
+def test_ctrl_c_then_resume_gives_the_unbroken_fit(share, tmp_path, interrupt_at):
     unbroken, model = quick().fit(PAIRS, STARS), quick(checkpoint=tmp_path / "checkpoint")
-    with monkeypatch.context() as patch:
-        interrupt_at(int(share * unbroken.n_updates_), patch)
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(PAIRS, STARS)
+    with interrupt_at(int(share * unbroken.n_updates_)):
+        model.fit(PAIRS, STARS)
     assert_same(bk.load(model.checkpoint), model)
     assert model.n_updates_ < unbroken.n_updates_
     assert_same(model.fit(PAIRS, STARS, resume=True), unbroken)

@@ -185,3 +185,17 @@ def test_it_works_as_a_scikit_learn_estimator():
     assert list(model.transform(train).columns[:2]) == ["rbm0", "rbm1"]
     search = GridSearchCV(clone(model), {"n_components": [1, 10]}, cv=2).fit(train)
     assert search.best_params_ == {"n_components": 10}
+
+
+def test_imputation_does_not_fall_into_a_mode_far_from_the_data():
+    """All units on is e^-20 times as likely as all off, but as near to units that are half on."""
+    model = bk.RBM.from_weights(np.full((20, 60), 0.5), np.full(60, -5), np.full(20, -16))
+    model.parameters_ |= {
+        "visible_base": np.full((1, 60), -3, np.float32),
+        "hidden_base": np.full((1, 20), -3, np.float32),
+    }
+    gappy = np.full((5, 60), np.nan)
+    gappy[:, 0] = 0
+    assert model.impute(gappy)[:, 1:] == pytest.approx(1 / (1 + np.exp(5)), abs=1e-3)
+    assert model.impute(gappy, draw=True).mean() < 0.05
+    assert model.transform(gappy).max() < 1e-3

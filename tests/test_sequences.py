@@ -12,11 +12,9 @@ from sklearn.base import clone
 
 import boltzkit as bk
 from boltzkit.datasets import add_ball_noise, bouncing_balls, endless_balls
-from boltzkit.fitting import run
 from boltzkit.storage.lanes import Lanes
 from boltzkit.storage.rows import Rows
 from boltzkit.storage.sequences import Sequences
-from tests.test_model_files import interrupt_at
 
 MODELS = [
     bk.TRBM(8, order=2), bk.CRBM(8, order=2), bk.RTRBM(8), bk.RNNRBM(8, cell="lstm"),
@@ -88,15 +86,12 @@ def test_every_form_gives_the_same_model_and_comes_back_alike(model):
 
 
 @each_model
-def test_saving_threads_and_resuming_change_nothing(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "_CHORE_SECONDS", 0)
+def test_saving_threads_and_resuming_change_nothing(model, tmp_path, interrupt_at):
     data, options = rings(*range(20, 60)), {"n_iter": 8, "augment": bk.augment.Transpose(1)}
     unbroken = quick(model, n_jobs=1, **options).fit(data)
     resumed = quick(model, n_jobs=2, checkpoint=tmp_path / "model", **options)
-    with monkeypatch.context() as patch:
-        interrupt_at(unbroken.n_updates_ // 2, patch)
-        with pytest.raises(KeyboardInterrupt):
-            resumed.fit(data)
+    with interrupt_at(unbroken.n_updates_ // 2):
+        resumed.fit(data)
     resumed.fit(data, resume=True).save(tmp_path / "model")
     loaded = bk.load(tmp_path / "model")
     np.testing.assert_equal(loaded.parameters_, unbroken.parameters_)

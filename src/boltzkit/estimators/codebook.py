@@ -115,8 +115,11 @@ class Codebook:
         for kind, place in self.places.items():
             values = block if len(self.places) == 1 else block[:, self.columns[kind]]
             if kind == GAUSSIAN:
-                standard = (values - self._standard[0]) / self._standard[1]
-                np.clip(standard, -_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=out[:, place])
+                standard = np.subtract(values, self._standard[0])
+                standard *= 1 / self._standard[1]
+                with np.errstate(over="ignore"):
+                    out[:, place] = standard
+                np.clip(out[:, place], -_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=out[:, place])
             elif kind == CATEGORICAL:
                 is_gap, rows = np.isnan(values), np.arange(len(block))[:, None]
                 out[:, place] = 0

@@ -73,17 +73,18 @@ def _survey(matrix: Any, weights: NDArray[np.float64]) -> _Survey:
     for block in _blocks(matrix):
         block, own = block.astype(np.float64), weights[start : start + len(block), None]
         known = np.isfinite(block)
-        is_bits &= ((block == 0) | (block == 1)).all(0, where=known)
-        is_spins &= (np.abs(block) == 1).all(0, where=known)
+        if is_bits.any() or is_spins.any():
+            is_bits &= ((block == 0) | (block == 1)).all(0, where=known)
+            is_spins &= (np.abs(block) == 1).all(0, where=known)
         known, start = known & (own > 0), start + len(block)
         low = np.minimum(low, block.min(0, where=known, initial=np.inf))
         high = np.maximum(high, block.max(0, where=known, initial=-np.inf))
         # Chan's update, which keeps its digits where a column's mean dwarfs its spread.
-        n = (own * known).sum(0)
+        n, block = own[:, 0] @ known, np.where(known, block, 0)
         with np.errstate(over="ignore", invalid="ignore"):
-            mean = (own * block).sum(0, where=known) / (n + (n == 0))
+            mean = own[:, 0] @ block / (n + (n == 0))
             share = n / (counts + n + (n == 0))
-            squares += (own * np.square(block - mean)).sum(0, where=known)
+            squares += own[:, 0] @ np.square((block - mean) * known)
             squares += np.square(mean - means) * counts * share
             counts, means = counts + n, means + (mean - means) * share
     is_constant, means = high <= low, np.where(high == low, high, means)
