@@ -114,7 +114,11 @@ def complete_faces(model: Any, train: NDArray[Any], test: NDArray[Any]) -> None:
 def faces(folder: Path) -> None:
     """The first 30 people are for training, and the other 10 are new."""
     images = np.load(folder / "olivetti_faces.npz")["x"] / 242
-    complete_faces(bk.DBM((500, 200), visible="gaussian"), images[:300], images[300:])
+    complete_faces(
+        bk.DBM((200, 100), visible="gaussian", batch_size=20, max_time=90),
+        images[:300],
+        images[300:],
+    )
 
 
 def complete_characters(models: dict[str, Any], train: NDArray[Any], test: NDArray[Any]) -> None:
@@ -133,7 +137,7 @@ def complete_characters(models: dict[str, Any], train: NDArray[Any], test: NDArr
 
 
 def characters(folder: Path) -> None:
-    models = {"DBM": bk.DBM((500, 300), max_time=240), "RBM": bk.RBM(691, max_time=240)}
+    models = {"DBM": bk.DBM((500, 1000), max_time=240), "RBM": bk.RBM(1138, max_time=240)}
     with np.load(folder / "omniglot28.npz") as file:
         complete_characters(models, file["train_x"], file["test_x"][:1000])
 

@@ -189,7 +189,7 @@ def test_it_works_as_a_scikit_learn_estimator():
 
 def test_imputation_does_not_fall_into_a_mode_far_from_the_data():
     """All units on is e^-20 times as likely as all off, but as near to units that are half on."""
-    model = bk.RBM.from_weights(np.full((20, 60), 0.5), np.full(60, -5), np.full(20, -16))
+    model = RBM.from_weights(np.full((20, 60), 0.5), np.full(60, -5), np.full(20, -16))
     model.parameters_ |= {
         "visible_base": np.full((1, 60), -3, np.float32),
         "hidden_base": np.full((1, 20), -3, np.float32),

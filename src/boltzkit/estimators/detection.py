@@ -80,11 +80,11 @@ def _survey(matrix: Any, weights: NDArray[np.float64]) -> _Survey:
         low = np.minimum(low, block.min(0, where=known, initial=np.inf))
         high = np.maximum(high, block.max(0, where=known, initial=-np.inf))
         # Chan's update, which keeps its digits where a column's mean dwarfs its spread.
-        n, block = own[:, 0] @ known, np.where(known, block, 0)
+        n, block = (own * known).sum(0), np.where(known, block, 0)
         with np.errstate(over="ignore", invalid="ignore"):
-            mean = own[:, 0] @ block / (n + (n == 0))
+            mean = np.einsum("i,ij->j", own[:, 0], block) / (n + (n == 0))
             share = n / (counts + n + (n == 0))
-            squares += own[:, 0] @ np.square((block - mean) * known)
+            squares += np.einsum("i,ij->j", own[:, 0], np.square((block - mean) * known))
             squares += np.square(mean - means) * counts * share
             counts, means = counts + n, means + (mean - means) * share
     is_constant, means = high <= low, np.where(high == low, high, means)

@@ -119,7 +119,7 @@ class RBM(RowEstimator):
             # The first chunk's means may be far from the data's, so AIS fits a base to the model.
             self.parameters_ = online.task.arrays(online.average)
             chains = online.hidden_chains()
-            if chains is not None and jumps.period(self._machine()):
+            if chains is not None and jumps.applies(self._machine()):
                 shape = jumps.N_ANCHORS, chains.shape[1]
                 self.parameters_[ANCHORS] = np.resize(chains.cpu().numpy(), shape)
             self.n_updates_, self.weight_decay_ = online.n_updates, settings.weight_decay
