@@ -41,13 +41,6 @@ def dbm(folder: Path) -> None:
     mnist(bk.DBM((500, 1000), max_time=1200), folder)
 
 
-def pretraining(folder: Path) -> None:
-    rows, valid = (common.flat(folder, "mnist_binarized", split) for split in ("train", "valid"))
-    for pretrain in ("rbm", "doubled"):
-        model = fitted(bk.DBM((500, 1000), pretrain=pretrain, max_time=120), rows)
-        print(f"  {model.log_likelihood(valid[::5])}", flush=True)
-
-
 def speed(folder: Path) -> None:
     """Updates of a trained model, for the kernels' cost depends on how many units flip."""
     rows = common.flat(folder, "mnist_binarized", "train").astype(np.float32)
@@ -171,12 +164,14 @@ def long_range(_: Path) -> None:
         bk.Stack([bk.WRBM(32, stride=s, **low)] * 3 + [bk.WRBM(64, stride=s, **top)])
         for s in (2, 1)
     ]
-    models.append(bk.RecursiveStack([bk.WRBM(48, stride=2, **low)], bk.WRBM(48, stride=2, **top)))
+    first = bk.WRBM(64, order=1, stride=2, **low)
+    shared = bk.WRBM(64, stride=2, **top).set_params(weight_decay=0.0006)
+    models.append(bk.RecursiveStack([first], shared))
     for model in models:
         model.set_params(max_time=120, validation_fraction=0)
         print(f"  {repeats(fitted(model, train), patterns)}", flush=True)
 
 
 if __name__ == "__main__":
-    parts = speed, dbn, dbm, pretraining, characters, faces, long_range
+    parts = speed, dbn, dbm, characters, faces, long_range
     common.run({part.__name__: part for part in parts}, __doc__)
