@@ -24,6 +24,8 @@ from boltzkit.units import Bernoulli
 PEAKS, ANCHORS = "peaks", "anchors"
 _SCORED_ROWS = 500
 _CURVE_CHAINS, _CURVE_STEPS = 32, 200
+# Rough seconds, for each weight, of an estimate of log Z from the anchors.
+_ANCHORED_COST = 3e-8
 QUICK = Effort(n_chains=4, n_steps=(20,))
 _CLIMB = Climb(n_chains=32, n_sweeps=3, growth=1.05)
 
@@ -144,6 +146,8 @@ class RowTask(Task):
         n_steps = int(budget / (2 * self._sweep_cost * _CURVE_CHAINS))
         n_steps = int(np.clip(n_steps, 2, 100 * _CURVE_STEPS))
         by_ais = partition.annealed(self.machine, base, key, n_steps, _CURVE_CHAINS)
+        if _ANCHORED_COST * self.machine.n_links > budget:
+            return by_ais
         return partition.anchored(self.machine, self.anchors(rows), key, by_ais, _SCORED_ROWS)
 
     def score(self, split: Split, key: int, budget: float) -> dict[str, float]:

@@ -21,7 +21,7 @@ from boltzkit.units import Bernoulli, Spin
 N_ANCHORS = 200
 _SHORTEST_PERIOD, _UNITS_PER_UPDATE, _SHARING_JUMPS = 4, 8, 30
 # Sweeps of bits are so cheap that a jump costs as much as a thousand of them on a small machine.
-_BIT_PERIODS, _BIT_SWEEPS = (16, 128), 8000
+_BIT_PERIODS, _BIT_SWEEPS = (16, 1000), 8000
 
 
 def applies(machine: Machine) -> bool:
