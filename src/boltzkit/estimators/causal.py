@@ -129,9 +129,7 @@ class CausalEstimator(Forecaster):
 
     def _totals(self, data: Sequences) -> tuple[Doubles, float, str]:
         values, errors = self._scores_and_errors(data)
-        values = values + self._coding.log_jacobians(data.frames)
-        owners = np.repeat(np.arange(len(data.lengths)), data.lengths)
-        totals = np.bincount(owners, values, len(data.lengths)).astype(np.float64)
+        totals = data.sums(values + self._coding.log_jacobians(data.frames))
         return totals, float(np.linalg.norm(errors)), "ais" if errors.any() else "exact"
 
     def _unseen_error(self, data: Sequences) -> float:

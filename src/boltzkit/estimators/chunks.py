@@ -8,9 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from boltzkit.estimators.containers import (
-    as_array,
+    as_cells,
     as_frame,
-    as_labels,
     frame_kind,
     join_frames,
     to_kind,
@@ -28,7 +27,7 @@ def _stack(parts: list[Any]) -> Any:
         if len({frozenset(frame.columns) for frame in frames}) > 1:  # Matched by position.
             frames = [frame.set_axis(frames[0].columns, axis=1) for frame in frames]
         return to_kind(frame_kind(parts[0]), join_frames(frames).copy())
-    arrays = [as_array(part) if (text := as_labels(part)) is None else text for part in parts]
+    arrays = [as_cells(part) for part in parts]
     if any(map(sparse.issparse, arrays)):
         return sparse.vstack([sparse.csr_array(array) for array in arrays], "csr").copy()
     return np.concatenate([dense(a).reshape(len(a), *arrays[0].shape[1:]) for a in arrays])

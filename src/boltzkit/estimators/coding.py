@@ -14,8 +14,8 @@ from boltzkit.estimators import checking, chunks, detection, filling, splitting
 from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN, GREY, Codebook
 from boltzkit.estimators.containers import (
     as_array,
+    as_cells,
     as_frame,
-    as_labels,
     frame_kind,
     make_frame,
     to_kind,
@@ -30,8 +30,7 @@ PLENTY = 10**9
 
 def as_matrix(data: Any, name: str = "X") -> tuple[Any, tuple[int, ...]]:
     """A matrix with a row for each case, and the shape that a row had."""
-    array = as_labels(data)
-    array = as_array(data, name) if array is None else array
+    array = as_cells(data, name)
     if array.ndim < 2:
         raise ValueError(
             f"{name} must have a row for each case, but has the shape {array.shape}. Reshape your "

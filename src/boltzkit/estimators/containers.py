@@ -180,3 +180,8 @@ def as_array(
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, but has the type {array.dtype}.")
     return array
+
+
+def as_cells(data: Any, name: str = "X") -> Any:
+    """`as_labels` for data that holds text, and else `as_array`."""
+    return as_array(data, name) if (labels := as_labels(data)) is None else labels

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from boltzkit.estimators.containers import (
     as_array,
+    as_cells,
     as_frame,
-    as_labels,
     frame_kind,
     join_frames,
     to_kind,
@@ -77,10 +77,6 @@ def _check_lengths(lengths: Any, n_frames: int) -> Indices:
     return counts.astype(np.int64)
 
 
-def _cells(data: Any, name: str) -> Any:
-    return as_array(data, name) if (labels := as_labels(data)) is None else labels
-
-
 def _join(parts: list[Any], name: str) -> Any:
     frames = {n: as_frame(part) for n, part in enumerate(parts) if np.shape(part)[0]}
     if any(frame is not None for frame in frames.values()):
@@ -93,7 +89,7 @@ def _join(parts: list[Any], name: str) -> Any:
                     f"{name}[{first}] and {name}[{number}] differ in the column {odd.pop()!r}."
                 )
         return join_frames(list(frames.values()))
-    arrays = {n: _cells(part, name) for n, part in enumerate(parts) if np.shape(part)[0]}
+    arrays = {n: as_cells(part, name) for n, part in enumerate(parts) if np.shape(part)[0]}
     if not arrays:
         shapes = [np.shape(part) for part in parts if np.ndim(part) > 1]
         return np.zeros(shapes[0] if shapes else (0, 0), np.float32)
@@ -131,7 +127,7 @@ def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:
             )
         counts = np.array([np.shape(part)[0] for part in data], np.int64)
         return Form("list", counts, _join(list(data), name), tuple(data))
-    joined = data if as_frame(data) is not None else _cells(data, name)
+    joined = data if as_frame(data) is not None else as_cells(data, name)
     if len(joined.shape) < 2:
         raise ValueError(
             f"{name} must be a list of (n_frames, ...) arrays, one (n_sequences, n_frames, ...) "

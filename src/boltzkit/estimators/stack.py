@@ -214,8 +214,7 @@ class StackEstimator(Forecaster):
 
     def _totals(self, data: Sequences) -> tuple[Doubles, float, str]:
         totals, stderr = self._walk().bounds(data, _PATHS)
-        owners = np.repeat(np.arange(len(totals)), data.lengths)
-        totals += np.bincount(owners, self._coding.log_jacobians(data.frames), len(totals))
+        totals += data.sums(self._coding.log_jacobians(data.frames))
         return totals, stderr, "variational bound"
 
     def _dream(self, model: stack.Stack, shape: tuple[int, int], key: int, n_steps: int) -> Tensor:

@@ -166,8 +166,7 @@ class WRBM(SequenceEstimator):
                 totals[which], errors[which] = totals[which] - own, np.hypot(errors[which], error)
         by_length = PartitionByLength(self._model, self._tensors(), self._key)
         log_z, stderr, method = (0.0, 0.0, "exact") if has_totals else by_length(data.lengths)
-        owners = np.repeat(np.arange(len(totals)), data.lengths)
-        totals += np.bincount(owners, self._coding.log_jacobians(data.frames), len(totals)) - log_z
+        totals += data.sums(self._coding.log_jacobians(data.frames)) - log_z
         method = method.replace("exact", "ais") if errors.any() else method
         return totals, float(np.hypot(stderr, np.linalg.norm(errors))), method
 

@@ -11,6 +11,7 @@ from boltzkit.machine import Machine
 from boltzkit.models import prediction
 from boltzkit.models.levels import CausalLevel, Level
 from boltzkit.models.stack import Path, Stack
+from boltzkit.units import Bernoulli
 
 _SWEEPS_A_FRAME = 0.05
 
@@ -30,7 +31,7 @@ class Drawing:
 
     def bits(self, field: Tensor) -> Tensor:
         """For `Stack.ascend`."""
-        return torch.empty_like(field).uniform_(generator=self.generator).lt_(torch.sigmoid(field))
+        return Bernoulli().sample(field, self.generator)
 
 
 def sample_top(top: Level, n_sequences: int, n_frames: int, key: int, n_steps: int) -> Tensor:

@@ -41,6 +41,11 @@ class Sequences:
         running = np.cumsum(np.append(0, self.rows.is_observed))
         return np.diff(running[np.cumsum([0, *self.lengths])])
 
+    def sums(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """For each sequence, the sum of `values`, which has one for each frame in order."""
+        owners = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        return np.bincount(owners, values, len(self.lengths)).astype(np.float64)
+
     def select(self, which: Any) -> Self:
         return replace(self, starts=self.starts[which], lengths=self.lengths[which])
 
