@@ -15,7 +15,7 @@ from boltzkit.fitting.task import Split, Task
 from boltzkit.inference import partition
 from boltzkit.inference.conditional import Filling
 from boltzkit.inference.gibbs import open_chains
-from boltzkit.inference.keys import derive
+from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.partition import Effort
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule, Unrolled
@@ -75,7 +75,7 @@ class CausalTask(Task):
                 torch.where(is_start, *pair)
                 for pair in zip(self._filter.start(1), carried, strict=True)
             ]
-            generator = torch.Generator(like.device).manual_seed(derive(key, "dropout"))
+            generator = generator_on(like.device, derive(key, "dropout"))
             filled = self._filter.fill(state, Stretch(visible, inputs), key, Filling(2, 4))
             machine, state = Filter(self.model, leaves).unroll(
                 state, Stretch(filled, inputs, generator)

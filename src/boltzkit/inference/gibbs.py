@@ -3,13 +3,12 @@
 import math
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.inference.chains import Betas, Chains, steady
 from boltzkit.inference.compiled import CompiledChains
-from boltzkit.inference.keys import derive
+from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.reference import ReferenceChains
 from boltzkit.inference.rounding import FIELD_ERROR, TRAINING_FIELD_ERROR
 from boltzkit.kernels.tensors import is_compiled
@@ -64,7 +63,7 @@ def start_hidden(chains: Chains, field: Tensor, key: int) -> None:
     if isinstance(units, Bernoulli):
         chains.states[HIDDEN].copy_(units.mean(field))
     else:
-        generator = torch.Generator(field.device).manual_seed(derive(key, "start"))
+        generator = generator_on(field.device, derive(key, "start"))
         chains.states[HIDDEN].copy_(units.sample(field, generator))
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference.gibbs import row_blocks
-from boltzkit.inference.keys import derive
+from boltzkit.inference.keys import derive, generator_on
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.units import Bernoulli, Spin
 
@@ -39,7 +39,7 @@ def period(machine: Machine, n_sweeps: int) -> int:
 
 
 def _generator(like: Tensor, key: int) -> torch.Generator:
-    return torch.Generator(like.device).manual_seed(derive(key, "jump"))
+    return generator_on(like.device, derive(key, "jump"))
 
 
 def _draw(machine: Machine, layer: int, other: Tensor, generator: torch.Generator) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 
@@ -18,3 +19,8 @@ def streams_for(rows: NDArray[np.float32]) -> NDArray[np.int64]:
     factors = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64)
     # The low bits of simple fractions are all zero; folding the high ones down keeps the sum wide.
     return ((words ^ (words >> 23)).astype(np.uint64) @ (2 * factors + 1) >> 2).astype(np.int64)
+
+
+def generator_on(device: torch.device, key: int) -> torch.Generator:
+    """PyTorch's noise under a key."""
+    return torch.Generator(device).manual_seed(key)

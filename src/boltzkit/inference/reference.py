@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.inference.chains import Betas, Chains
+from boltzkit.inference.keys import generator_on
 from boltzkit.machine import Machine
 
 
@@ -52,7 +53,7 @@ class ReferenceChains(Chains):
         self, key: int, betas: Betas, mean_of: int | None = None, n_averaged: int = 1
     ) -> NDArray[np.float64]:
         states = self.states
-        generator = torch.Generator(states[0].device).manual_seed(key)
+        generator = generator_on(states[0].device, key)
         for layer, state in zip(self.machine.layers, states, strict=True):
             state.copy_(layer.units.resolve(state, generator))
         summed = {stripe.layer for stripe in self._colours[0]}

@@ -8,7 +8,7 @@ from boltzkit.inference import annealing, enumeration, jumps
 from boltzkit.inference.annealing import Base, Weights
 from boltzkit.inference.chains import steady
 from boltzkit.inference.gibbs import row_blocks, run_in_pieces
-from boltzkit.inference.keys import derive
+from boltzkit.inference.keys import derive, generator_on
 from boltzkit.machine import VISIBLE, Machine
 
 _FEWEST_CHAINS = 64
@@ -22,7 +22,7 @@ def _exact(machine: Machine, n_samples: int, key: int) -> Tensor:
     states = enumeration.states_numbered(machine, torch.from_numpy(numbers).to(log_weights.device))
     if (visible := states[VISIBLE]) is not None:
         return visible
-    generator = torch.Generator(log_weights.device).manual_seed(key)
+    generator = generator_on(log_weights.device, key)
     return machine.layers[VISIBLE].units.sample(machine.field(VISIBLE, states), generator)
 
 

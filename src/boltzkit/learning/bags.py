@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference.chains import Chains
-from boltzkit.inference.keys import derive
+from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.totals import word_peaks
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
@@ -39,7 +39,7 @@ def scout(chains: Chains, whole: Machine, drives: Tensor, key: int) -> None:
     """`whole` is the chains' machine in one row. `drives` has a hidden field of data for each."""
     totals, units = chains.machine.layers[VISIBLE].totals, whole.layers[HIDDEN].units
     assert totals is not None
-    generator = torch.Generator(drives.device).manual_seed(derive(key, "scout"))
+    generator = generator_on(drives.device, derive(key, "scout"))
     order = torch.randperm(len(totals), generator=generator, device=drives.device)
     which = order[: max(1, int(_OFFERED_ROWS * len(order)))]
     _offer(chains, which, units.sample(drives[which], generator), generator)

@@ -9,6 +9,7 @@ from typing import final
 import torch
 from torch import Tensor
 
+from boltzkit.inference.keys import generator_on
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import HIDDEN, VISIBLE
 from boltzkit.models.parameters import Parameters
@@ -33,7 +34,7 @@ class DoubledContrast:
         data = self._fill_gaps(self._machine, data, key)
         machine, generator = (
             self._machine.sized_like(data),
-            torch.Generator(data.device).manual_seed(key),
+            generator_on(data.device, key),
         )
 
         def field(layer: int, other: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference.chains import Chains
-from boltzkit.inference.keys import derive
+from boltzkit.inference.keys import derive, generator_on
 from boltzkit.learning.contrast import Negative, contrast_terms
 from boltzkit.machine import VISIBLE
 from boltzkit.models import dreams
@@ -94,7 +94,7 @@ class WakeSleep:
         data, inputs = self._read(batch, derive(key, "gaps"))
         n_frames, parameters = data.shape[1], self._parameters
         stack = self._model.bind(self._leaves | parameters.fixed, n_frames).given(inputs)
-        generator = torch.Generator(data.device).manual_seed(derive(key, "wake"))
+        generator = generator_on(data.device, derive(key, "wake"))
         wake = stack.ascend(data, dreams.Drawing(generator, 1).bits)
         terms, highest = self._top_terms(stack.top, wake, key)
         terms += self._generator_terms(stack.levels, wake, key)

@@ -6,6 +6,7 @@ from torch import Tensor
 from boltzkit.inference import laws
 from boltzkit.inference.conditional import clamping_cost
 from boltzkit.inference.gibbs import row_blocks
+from boltzkit.inference.keys import generator_on
 from boltzkit.models.dreams import Drawing
 from boltzkit.models.stack import Path, Stack
 
@@ -51,7 +52,7 @@ def complete(stack: Stack, data: Tensor, key: int, n_rounds: int, as_mean: bool 
     if not data.sum().isnan():
         return data
     filled, gappy = data.clone(), data.sum(1).isnan().nonzero()[:, 0]
-    draw = Drawing(torch.Generator(data.device).manual_seed(key), 1)
+    draw = Drawing(generator_on(data.device, key), 1)
     for block in row_blocks(len(gappy), clamping_cost(stack.levels[0].machine(data), data)):
         filled[gappy[block]] = _chain(stack, data[gappy[block]], draw, n_rounds, as_mean)
     return filled

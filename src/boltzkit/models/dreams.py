@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference import laws, sampling
-from boltzkit.inference.keys import derive
+from boltzkit.inference.keys import derive, generator_on
 from boltzkit.machine import Machine
 from boltzkit.models import prediction
 from boltzkit.models.levels import CausalLevel, Level
@@ -52,6 +52,6 @@ def descend(
     totals: Tensor | None = None, as_mean: bool = False,
 ) -> Path:  # fmt: skip
     """From a state of the layer below the top. `as_mean` makes the data a mean, for grey levels."""
-    generator = torch.Generator(highest.device).manual_seed(derive(key, "descend"))
+    generator = generator_on(highest.device, derive(key, "descend"))
     draws = Drawing(generator, n_sweeps), Drawing(generator, n_sweeps, totals, as_mean)
     return stack.descend(highest, len(stack.levels) - 1, n_frames, *draws)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference import denoising, laws
+from boltzkit.inference.keys import generator_on
 from boltzkit.machine import Machine
 from boltzkit.models.foresight import foresee
 from boltzkit.models.levels import Draw, frame_of
@@ -69,7 +70,7 @@ def redraw_gaps(stack: Stack, data: Tensor, key: int) -> Tensor:
     """For training: a rough fill, and then a draw given the first hidden layer."""
     if not data.sum().isnan():
         return data
-    generator, filled = torch.Generator(data.device).manual_seed(key), fill(stack, data, key, 3)
+    generator, filled = generator_on(data.device, key), fill(stack, data, key, 3)
     draw = _around(data, lambda law: laws.draw(law, generator, _FRAME_ROUNDS))
     return reconstruct(stack.up_to(1), filled, draw)
 
