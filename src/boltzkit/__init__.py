@@ -44,8 +44,11 @@ MODELS = {
     "Stack": "boltzkit.estimators.stack",
     "RecursiveStack": "boltzkit.estimators.stack",
     "RatingRBM": "boltzkit.estimators.ratings",
+    "BoltzmannMachine": "boltzkit.estimators.general",
+    "BernoulliMixture": "boltzkit.estimators.mixture",
 }
 _HOMES = MODELS | {
+    "compare": "boltzkit.estimators.comparison",
     "load": "boltzkit.estimators.saving",
     "similarity_groups": "boltzkit.estimators.alignments",
     "similarity_weights": "boltzkit.estimators.alignments",
