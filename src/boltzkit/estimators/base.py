@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
-from boltzkit.estimators import arguments, saving
+from boltzkit.estimators import arguments, notebook, saving
 from boltzkit.fitting.progress import Show, progress_bar
 from boltzkit.fitting.run import Fit
 from boltzkit.fitting.task import Settings, Split, Task
@@ -154,6 +154,15 @@ class Estimator(BaseEstimator, ABC):
         # The buffers of `partial_fit` are views of one another, which pickling would part.
         return {k: v for k, v in super().__getstate__().items() if k != "_online"}
 
+    def _repr_html_inner(self) -> str:
+        return notebook.summary_html(self) + str(super()._repr_html_inner())
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)
+        if "text/html" in bundle:
+            bundle["text/html"] = notebook.summary_html(self) + bundle["text/html"]
+        return bundle
+
     def _threads(self, repeatable: bool = False) -> contextlib.AbstractContextManager[None]:
         if self.n_jobs == 0 or not isinstance(self.n_jobs, int | np.integer | None):
             raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
@@ -201,6 +210,8 @@ class Estimator(BaseEstimator, ABC):
         """Run the job that `prepare` makes from a key."""
         started = clock()
         self._check_arguments()
+        if self.__sklearn_is_fitted__():  # How the last fit's files were read no longer holds.
+            self.__dict__.pop("_recipe", None)
         if self.checkpoint is not None:
             check_writable(self.checkpoint)
         saved = saving.read_checkpoint(self) if resume else None

@@ -63,7 +63,9 @@ def _kind(model: Any) -> str:
 
 
 def _describe(model: Any) -> dict[str, Any]:
-    return {"model": _kind(model), "arguments": model._fitted_with, **model._description()}
+    described = {"model": _kind(model), "arguments": model._fitted_with, **model._description()}
+    # `boltzkit.io` leaves a recipe on a model, which says how its files are read.
+    return described | ({"recipe": model._recipe} if hasattr(model, "_recipe") else {})
 
 
 def summary(model: Any) -> dict[str, Any]:
@@ -97,6 +99,8 @@ def load(path: PathLike) -> Any:
         model._restore(
             description, {k: v for k, v in arrays.items() if not k.startswith(_FIT_PREFIX)}
         )
+        if "recipe" in description:
+            model._recipe = dict(description["recipe"])
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         raise ModelFileError(
             f"{path} is not a model that this boltzkit can read: {error}"
