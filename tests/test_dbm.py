@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import boltzkit as bk
 from boltzkit.inference import mean_field
-from boltzkit.inference.gibbs import open_chains
 from boltzkit.learning import contrast
 from boltzkit.learning.doubled import DoubledContrast
+from boltzkit.learning.negative import Persistent
 from boltzkit.models.deep import Deep
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import Restricted, bias_name, numbered
@@ -117,7 +117,7 @@ def test_the_gradient_is_the_bounds_and_recognition_learns_mean_field(sizes, mon
     model, data = truth.model._model, torch.tensor(truth.visible[[1, 6, 6, 11]]).float()
     parameters = Parameters(model.specs(), torch.device("cpu"))
     parameters.assign({name: leaf.detach() for name, leaf in truth.leaves.items()})
-    chains = open_chains(model.machine(parameters.named()), n_chains, True)
+    chains = Persistent(model.machine(parameters.named()), n_chains)
     rule = contrast.Contrast(
         parameters, lambda leaves, *_: (model.machine(leaves), data), chains,
         recognise=model.guess_fields,

@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boltzkit.inference.gibbs import open_chains
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast
 from boltzkit.learning.fused import FusedContrast
+from boltzkit.learning.negative import Persistent
 from boltzkit.models import rbm
 from boltzkit.models.parameters import Parameters, Spec
 from boltzkit.storage.order import shuffled_epochs
@@ -50,7 +50,7 @@ def test_gradient_matches_autograd(path, kind, persistent):
     if path == "fused":
         rule = FusedContrast(model, parameters, 70, n_chains, kind != "grey", kind == "gaps")
     else:
-        chains = n_chains and open_chains(model.machine(parameters.named()), n_chains, True)
+        chains = n_chains and Persistent(model.machine(parameters.named()), n_chains)
         rule = Contrast(
             parameters, lambda p, *_: (model.machine(p), torch.tensor(rows, dtype=dtype)), chains
         )

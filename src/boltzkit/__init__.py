@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from boltzkit.estimators.alignments import similarity_groups, similarity_weights
+    from boltzkit.estimators.comparison import compare
     from boltzkit.estimators.deep import DBM, DBN
+    from boltzkit.estimators.general import BoltzmannMachine
+    from boltzkit.estimators.mixture import BernoulliMixture
     from boltzkit.estimators.ratings import RatingRBM
     from boltzkit.estimators.rbm import RBM
     from boltzkit.estimators.saving import load
@@ -23,9 +26,12 @@ __all__ = [
     "RTRBM",
     "TRBM",
     "WRBM",
+    "BernoulliMixture",
+    "BoltzmannMachine",
     "RatingRBM",
     "RecursiveStack",
     "Stack",
+    "compare",
     "load",
     "similarity_groups",
     "similarity_weights",

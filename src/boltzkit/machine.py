@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from boltzkit.couplings import Coupling, Dense
+from boltzkit.couplings import Coupling, Dense, Sparse
 from boltzkit.kernels.draws import NEVER
 from boltzkit.units import Counts, Gaussian, Mixed, Units
 from boltzkit.units.whitening import Whitening
@@ -103,6 +103,12 @@ class Machine:
         """How many pairs of units are joined."""
         return sum(len(c.links()) * c.matrices[0].numel() for c in self.couplings)
 
+    @property
+    def graph(self) -> Dense | Sparse | None:
+        """What joins the units of a machine of one layer to each other, if it is such a machine."""
+        within = (c for c in self.couplings if c.lower == c.upper)
+        return next((c for c in within if isinstance(c, Dense | Sparse)), None)
+
     def reach(self, layer: int) -> int:
         """How many frames apart the lateral links within a layer stretch."""
         lateral = [c.links() for c in self.couplings if c.lower == c.upper == layer]
@@ -137,13 +143,13 @@ class Machine:
         terms = [
             layer.units.log_normalizer(self.field(k, states))
             if state is None
-            else _dot(state, layer.bias) + layer.units.log_base(state)
+            else dot(state, layer.bias) + layer.units.log_base(state)
             for k, (layer, state) in enumerate(zip(self.layers, states, strict=True))
         ]
         for coupling in self.couplings:
             lower, upper = states[coupling.lower], states[coupling.upper]
             if lower is not None and upper is not None:
-                terms.append(_dot(coupling.up(lower), upper))
+                terms.append(dot(coupling.up(lower), upper))
         return sum(terms[1:], terms[0])
 
     def encode(self, data: Tensor) -> Tensor:
@@ -205,7 +211,7 @@ class Machine:
         absent = known if visible.absent is None else known | visible.absent
         layers[VISIBLE] = replace(visible, bias=layers[VISIBLE].bias, absent=absent)
         # Lateral links among the known units show twice in the new bias.
-        own += _dot(fixed, (visible.bias + layers[VISIBLE].bias) / 2)
+        own += dot(fixed, (visible.bias + layers[VISIBLE].bias) / 2)
         own += visible.units.log_base(fixed)
         return Clamped(replace(self, layers=tuple(layers)), fixed, own)
 
@@ -240,7 +246,7 @@ class Machine:
 
     def folded(self) -> "Machine":
         """A chain of dense couplings as two layers: the even ones side by side, and the odd."""
-        if len(self.layers) == 2:
+        if len(self.layers) <= 2:
             return self
         even, odd = self.layers[::2], self.layers[1::2]
         blocks = [[low.bias.new_zeros(low.size, high.size) for high in odd] for low in even]
@@ -263,7 +269,9 @@ class Machine:
         ]
         parts = zip(self.layers, gains, strict=True)
         layers = tuple(replace(layer, bias=layer.bias * gain * beta) for layer, gain in parts)
-        gains = [gain[:, : layer.n_units] for layer, gain in zip(layers, gains, strict=True)]
+        # A graph's units are all bounded.
+        sizes = [1 if self.graph else layer.n_units for layer in layers]
+        gains = [gain[:, :size] for gain, size in zip(gains, sizes, strict=True)]
         couplings = tuple(
             replace(c, weights=c.weights * gains[c.lower].T * gains[c.upper] * beta)
             for c in self.couplings
@@ -286,5 +294,5 @@ class Clamped(NamedTuple):
         return self.machine.decode(self.fixed + free)
 
 
-def _dot(first: Tensor, second: Tensor) -> Tensor:
+def dot(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum(-1, dtype=torch.float64)

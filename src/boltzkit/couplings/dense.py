@@ -23,5 +23,10 @@ class Dense(Coupling):
     def statistics(self, lower: Tensor, upper: Tensor) -> Tensor:
         return product(lower.T, upper)
 
+    def among(self, units: Tensor) -> Tensor:
+        """Within a layer: the symmetric couplings among each row of `units`."""
+        block = self.weights[units[:, :, None], units[:, None]]
+        return block + block.mT
+
     def links(self) -> NDArray[np.int64]:
         return np.zeros((1, 3), np.int64)

@@ -11,13 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from boltzkit.estimators import arguments, deep_fit
+from boltzkit.estimators import arguments, deep_fit, methods
 from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.rbm_likelihood import Doubles
-from boltzkit.estimators.rows import RowEstimator
+from boltzkit.estimators.rows import RowEstimator, Sampling
 from boltzkit.evaluation.bounds import log_bounds
 from boltzkit.evaluation.likelihood import Likelihood, log_marginals
+from boltzkit.fitting.solvers import CD, MCMC_MLE, PCD
 from boltzkit.fitting.task import Split
 from boltzkit.inference import conditional, mean_field, partition
 from boltzkit.inference.gibbs import row_blocks
@@ -112,6 +113,16 @@ class DBM(DeepEstimator):
     def _check_own_arguments(self) -> None:
         super()._check_own_arguments()
         arguments.check_choice("pretrain", self.pretrain, ("rbm", "doubled"))
+        methods.refuse_blocks(self.solver, "a DBM's hidden layers cannot be summed out")
+        if self.solver in (CD, MCMC_MLE):
+            reason = {
+                CD: "starts chains from the exact posterior of the hidden layers",
+                MCMC_MLE: "weighs rows with the hidden layers summed out",
+            }
+            raise ValueError(
+                f"solver={self.solver!r} {reason[self.solver]}, which a DBM does not allow. Use "
+                f"solver={PCD!r}."
+            )
 
     def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
         return deep_fit.boltzmann_job(self, coding, split, rows)
@@ -196,10 +207,11 @@ class DBN(DeepEstimator):
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
         return complete(self._stack(), data, key, _FILLING_ROUNDS, as_mean=not draw)
 
-    def _draw(
-        self, n_samples: int, beta: float, n_steps: int | None, totals: Totals | None, key: int
-    ) -> Tensor:
-        """`beta` is that of the top RBM."""
-        highest = super()._draw(n_samples, beta, n_steps, None, key)
+    def to_ising(self) -> Any:
+        raise TypeError("A DBN's lower layers are directed, so it is no Ising model. A DBM is one.")
+
+    def _draw(self, n_samples: int, how: Sampling, totals: Totals | None, key: int) -> Tensor:
+        """`how` applies to the top RBM."""
+        highest = super()._draw(n_samples, how, None, key)
         sizes = None if totals is None else self._tensor(totals[:, None])
         return dreams.descend(self._stack(), highest[:, None], 1, key, 1, sizes)[0][:, 0]

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from boltzkit.estimators import arguments, rbm_fit
+from boltzkit.estimators import arguments, methods, rbm_fit
 from boltzkit.estimators.base import Job, Part, given
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.rbm import RBM
 from boltzkit.fitting import levels
 from boltzkit.fitting.deep_tasks import DBMTask, DBNTask, DeepTask, gains_of
 from boltzkit.fitting.rbm_task import RBMTask
+from boltzkit.fitting.solvers import PCD, Method
 from boltzkit.fitting.task import Settings, Split
 from boltzkit.models.deep import Deep
 from boltzkit.models.stack import Stacked
@@ -39,12 +40,11 @@ def check_fine_tune(fine_tune: Any) -> None:
 
 
 def _as_rbm(model: "DeepEstimator", level: int, share: float, **changes: Any) -> RBM:
-    shared = {name: getattr(model, name) for name in RBM().get_params().keys() - {"solver"}}
     own: dict[str, Any] = {
         "n_components": model._sizes[level - 1],
         "max_time": model.max_time and model.max_time * share,
     }
-    return RBM(**shared | own | changes)
+    return RBM._like(model, **own | changes)
 
 
 def _shares(deep: Deep | Stacked, total: float) -> Any:
@@ -71,6 +71,10 @@ def _job(
     return Job(coding, task, split, settings, lambda: task.finished(split.train), tuple(parts))
 
 
+def _joint_method(model: "DeepEstimator", deep: Deep | Stacked) -> Method:
+    return methods.choose(_as_rbm(model, 1, 1, solver=PCD), deep.frame, rbm_fit.chains_for(model))
+
+
 def _joint_settings(
     model: "DeepEstimator", task: DeepTask, split: Split, rows: Rows, share: float, rate: float
 ) -> Settings:
@@ -83,7 +87,7 @@ def _doubled_parts(model: "DBM", coding: Coding, train: Rows) -> list[Part]:
     layers, batch_size = model._levels(coding), rbm_fit.batch_size_for(model, len(train))
     parts = []
     for level, share in enumerate(_shares(model._structure(coding), _DOUBLED_SHARE), 1):
-        rbm = _as_rbm(model, level, share, solver="cd", augment=None)
+        rbm = _as_rbm(model, level, share, solver="cd", sampler="auto", augment=None)
         gains = gains_of(level, len(layers))
         task = rbm_fit.make_task(rbm, layers[level - 1], batch_size, gains=gains)
         settings = _shortened(model, rbm_fit.fit_settings(rbm, task, Split(train), train))
@@ -106,7 +110,7 @@ def boltzmann_job(model: "DBM", coding: Coding, split: Split, rows: Rows) -> Job
         first = _as_rbm(model, 1, _RBM_SHARE)._job(coding, split, split.train)
         parts, share, rate = [Part(first.task, split, first.settings)], _RBM_SHARE, _RBM_RATE
     tasks = [part.task for part in parts if isinstance(part.task, RBMTask)]
-    task = DBMTask(deep, tasks, rbm_fit.chains_for(model))
+    task = DBMTask(deep, tasks, _joint_method(model, deep))
     settings = _joint_settings(model, task, split, rows, 1 - share, rate)
     return _job(coding, task, split, settings, parts)
 
@@ -133,7 +137,7 @@ def belief_job(model: "DBN", coding: Coding, split: Split, rows: Rows) -> Job:
             Split(levels.lifted(own.train, tasks[-1]), held_out),
             levels.lifted(every, tasks[-1]),
         )
-    task = DBNTask(deep, tasks, rbm_fit.chains_for(model), model.fine_tune == FINE_TUNING[0])
+    task = DBNTask(deep, tasks, _joint_method(model, deep), model.fine_tune == FINE_TUNING[0])
     settings = _shortened(
         model, _joint_settings(model, task, split, rows, tuning_share or 1, _TUNING_RATE)
     )

@@ -1,14 +1,16 @@
-"""Reading a fitted RBM: what its hidden units stand for, and what a change of one site costs."""
+"""Reading a fitted machine: what its units and couplings stand for, and what a mutation costs."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor
 
 from boltzkit.estimators.codebook import BERNOULLI, CATEGORICAL, SPIN, Codebook
 from boltzkit.estimators.coding import Coding
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.units import Bernoulli
 
 
 def unit_names(coding: Coding, names: Any) -> NDArray[Any]:
@@ -40,25 +42,44 @@ def mutation_effects(machine: Machine, book: Codebook, states: Tensor) -> NDArra
         raise ValueError(
             "mutation_effects needs a model whose columns are all categorical, bits or spins."
         )
-    weights, bias = machine.couplings[0].weights, machine.layers[VISIBLE].bias[0]
+    if machine.graph is None:
+        weights, hidden = machine.couplings[0].weights, machine.layers[HIDDEN].units
+        biases, drives = machine.layers[VISIBLE].bias.expand_as(states), machine.drive(states)
+    elif machine.n_units > states.shape[1]:
+        raise ValueError("mutation_effects cannot sum over hidden units that are joined.")
+    else:
+        # Like an RBM with no hidden units, whose biases are the fields from the other sites.
+        weights, hidden = states.new_zeros(states.shape[1], 0), Bernoulli()
+        biases, drives = machine.field(VISIBLE, [states]), states[:, :0]
     if not book.labels:
         # Two-valued columns are categorical ones whose labels have these weights.
         values = states.new_tensor([-1.0 if book.is_all(SPIN) else 0.0, 1.0])
-        weights, bias = (
-            (weights[:, None] * values[:, None]).flatten(0, 1),
-            (bias[:, None] * values).flatten(),
-        )
+        weights = (weights[:, None] * values[:, None]).flatten(0, 1)
+        biases = (biases[:, :, None] * values).flatten(1)
     owners = book.owners.repeat(1 if book.labels else 2)
     is_on = states > 0 if book.labels else (states[:, :, None] == values).flatten(1)
     if (is_on.sum(1) != book.width).any():
         raise ValueError("mutation_effects needs one of the training labels at every site.")
-    ranks, hidden = (
-        np.arange(len(owners)) - owners.searchsorted(owners),
-        machine.layers[HIDDEN].units,
-    )
+    ranks = np.arange(len(owners)) - owners.searchsorted(owners)
     effects = np.full((len(states), book.width, ranks.max() + 1), np.nan)
-    for out, on, field in zip(effects, is_on, machine.drive(states), strict=True):
+    for out, on, bias, field in zip(effects, is_on, biases, drives, strict=True):
         replaced = on.nonzero()[:, 0][owners]
         gains = hidden.log_normalizer(weights - weights[replaced] + field) + (bias - bias[replaced])
         out[owners, ranks] = (gains - hidden.log_normalizer(field[None])).cpu().numpy()
     return effects
+
+
+def strengths(couplings: Any, book: Codebook, is_corrected: bool) -> Any:
+    """The norm of each pair of columns' `couplings` in the zero-sum gauge, which is the least."""
+    owners = np.sort(book.owners)
+    members = sparse.csr_array((np.ones(len(owners)), (np.arange(len(owners)), owners)))
+    sizes = np.bincount(owners)
+    shares = sparse.diags_array(np.isin(np.arange(book.width), list(book.labels)) / sizes)
+    centring = sparse.eye_array(len(owners)) - members @ shares @ members.T
+    centring = centring.astype(np.float32)
+    norms = (members.T @ (centring @ couplings @ centring) ** 2 @ members) ** 0.5
+    if not is_corrected or book.width < 3:
+        return norms
+    norms = norms.toarray() if sparse.issparse(norms) else norms
+    means = norms.sum(1) / (book.width - 1)
+    return (norms - np.outer(means, means) / max(means.mean(), 1e-30)) * (1 - np.eye(book.width))

@@ -14,26 +14,21 @@ from boltzkit.estimators.codebook import BERNOULLI, COUNTS, GAUSSIAN, SPIN, Code
 from boltzkit.estimators.coding import Coding, as_matrix
 from boltzkit.estimators.containers import as_array
 from boltzkit.estimators.rbm_likelihood import Doubles, whole_rows
-from boltzkit.estimators.rows import RowEstimator
+from boltzkit.estimators.single import SingleMachine
 from boltzkit.fitting.row_task import ANCHORS
 from boltzkit.fitting.task import Split
-from boltzkit.inference import conditional, gibbs, jumps
+from boltzkit.inference import conditional, jumps
 from boltzkit.machine import VISIBLE
 from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WHITENING, Restricted
-from boltzkit.storage.rows import Rows, dense
+from boltzkit.storage.rows import Rows
 from boltzkit.units import Bernoulli
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class RBM(RowEstimator):
+class RBM(SingleMachine):
     """A restricted Boltzmann machine for bits, spins, real values, categories, counts or a mix.
 
-    Parameters
-    ----------
-    solver : {"auto", "pcd", "cd"}
-        Persistent contrastive divergence, which "auto" chooses, or CD-k.
-
-    See `LayeredEstimator` and `Estimator` for the other parameters and attributes.
+    See `RowEstimator`, `LayeredEstimator` and `Estimator` for the parameters and more attributes.
 
     Attributes
     ----------
@@ -44,7 +39,11 @@ class RBM(RowEstimator):
     weight_decay_ : float
     """
 
-    solver: str = "auto"
+    @classmethod
+    def _like(cls, model: Any, **changes: Any) -> Self:
+        """With the arguments that it shares with another model, whose defaults follow an RBM's."""
+        shared = cls._get_param_names()
+        return cls(**{k: v for k, v in model.get_params(False).items() if k in shared} | changes)
 
     @classmethod
     def from_weights(
@@ -83,7 +82,7 @@ class RBM(RowEstimator):
         return model
 
     def _check_own_arguments(self) -> None:
-        arguments.check_choice("solver", self.solver, ("auto", "pcd", "cd"))
+        """An RBM adds none."""
 
     def _structure(self, coding: Coding) -> Restricted:
         return self._frame(coding)
@@ -170,11 +169,6 @@ class RBM(RowEstimator):
             coded = (torch.cat(weights) + machine.log_jacobian()).cpu().numpy()
             return -coded - self._coding.log_jacobians(visible)
 
-    def free_energy(self, X: Any) -> Doubles:
-        """-log p(v) - log Z for each row, with missing values summed out."""
-        with self._working():
-            return -self._log_marginals(self._rows(X))[0]
-
     def top_features(self, n: int = 10, names: Any = None) -> NDArray[Any]:
         """For each hidden unit, the `n` columns that it raises most, such as a topic's words.
 
@@ -187,44 +181,3 @@ class RBM(RowEstimator):
                 -(interpretation.topics(patterns) if is_text else patterns), axis=1, kind="stable"
             )[:, :n]
             return interpretation.unit_names(self._coding, names)[order]
-
-    def mutation_effects(self, sequence: Any) -> Doubles:
-        """log p(mutant) - log p(sequence) for every single change, as (site, label).
-
-        The labels are in the order of `categories_`. Several sequences add a first axis.
-        """
-        with self._working():
-            is_text = np.ndim(sequence) == 1 and np.shape(sequence) != (self._coding.width,)
-            is_one = np.ndim(sequence) < 2 and not is_text
-            if is_one and hasattr(sequence, "to_frame") and self._coding.columns:
-                sequence = sequence.to_frame().T.infer_objects()
-            elif is_one:
-                sequence = [list(sequence)]
-            machine, book = self._machine(), self._coding.book
-            effects = self._map(
-                self._rows(sequence), lambda v: interpretation.mutation_effects(machine, book, v)
-            )
-            return effects[0] if is_one else effects
-
-    def gibbs(self, V: Any, n_steps: int = 1, clamp: Any = None) -> NDArray[Any]:
-        """Advance a chain from each row of `V`, with fresh noise on each call.
-
-        `clamp` is a boolean mask, for one row or for all, of the values that must stay as they are.
-        """
-        arguments.check_count("n_steps", n_steps)
-        with self._working():
-            machine, rows = self._machine(), whole_rows(self._rows(V), "V")
-            known = None if clamp is None else self._coding.mask(clamp, V, len(rows))
-            result = np.empty((len(rows), rows.width), np.float32)
-            for places, block in rows.blocks(self._n_features_out):
-                fixed = None if known is None else self._tensor(known[places]) > 0
-                states = gibbs.advance(
-                    machine, self._tensor(block), n_steps, self._fresh_key(), fixed
-                )
-                result[places] = states.cpu().numpy()
-            decoded = self._coding.book.decode(result)
-            if known is not None and self._coding.book.means:  # Standardising rounds.
-                reals = self._coding.book.columns[GAUSSIAN]
-                held = known[:, self._coding.book.places[GAUSSIAN]]
-                decoded[:, reals] = np.where(held, dense(rows.matrix[:, reals]), decoded[:, reals])
-            return self._coding.arrange(self._coding.book.labelled(decoded), V)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from boltzkit.estimators import arguments, splitting
+from boltzkit.estimators import arguments, methods, splitting
 from boltzkit.estimators.base import Estimator, given
 from boltzkit.fitting.rbm_task import RBMTask
 from boltzkit.fitting.row_task import RowTask
@@ -32,7 +32,7 @@ _BAG_DECAY = 4.0
 _SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT = 10_000, 20
 
 
-def is_scarce(model: "RBM", n_rows: float) -> bool:
+def is_scarce(model: Estimator, n_rows: float) -> bool:
     return n_rows < max(_SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT * model.n_components)
 
 
@@ -80,13 +80,14 @@ def split_rows(model: Estimator, rows: Rows, valid: Rows | None, groups: Any, ke
 
 def make_task(model: "RBM", layers: Restricted, batch_size: int, **level: Any) -> RBMTask:
     n_visible, n_hidden = layers.n_visible, layers.n_hidden
-    n_chains = chains_for(model)
+    method = methods.choose(model, layers, chains_for(model))
+    n_chains = method.n_chains
     needed = 7 * n_visible * n_hidden + 3 * (batch_size + n_chains) * (n_visible + n_hidden + 128)
     arguments.check_memory(
         needed, f"Fitting {n_visible:,} x {n_hidden:,} weights on {n_chains:,} chains"
     )
     device = arguments.choose_device(model.device)
-    return RBMTask(layers, None if model.solver == "cd" else n_chains, device, **level)
+    return RBMTask(layers, method, device, **level)
 
 
 def chains_for(model: Estimator) -> int:

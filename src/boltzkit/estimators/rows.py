@@ -2,25 +2,51 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
 
-from boltzkit.estimators import arguments, rbm_fit, splitting
+from boltzkit.estimators import arguments, ising, methods, rbm_fit, splitting
 from boltzkit.estimators.base import Job
 from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.rbm_likelihood import RowDensity
+from boltzkit.evaluation.mixing import Mixing, diagnose
 from boltzkit.fitting.row_task import ANCHORS
 from boltzkit.fitting.task import Split
 from boltzkit.inference import conditional, sampling
 from boltzkit.inference.totals import Climb, Ladder, Totals
+from boltzkit.machine import VISIBLE
 from boltzkit.storage.rows import Rows
+
+
+class Sampling(NamedTuple):
+    beta: float
+    n_steps: int | None
+    sampler: str
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class RowEstimator(RowDensity):
+    """
+    Parameters
+    ----------
+    solver : {"auto", "pcd", "cd", "mcmc-mle", "pseudo-likelihood", "composite-likelihood"}
+        "auto" is persistent contrastive divergence. A DBN's greedy levels use it.
+    sampler : {"auto", "gibbs", "parallel-tempering", "tempered-transitions", \
+"simulated-tempering", "adaptive"}
+        For training and for `sample`. "auto" tempers training chains once they are stuck, and
+        anneals samples. "adaptive" is coupled adaptive simulated tempering.
+    """
+
+    solver: str = "auto"
+    sampler: str = "auto"
+
+    def _check_arguments(self) -> None:
+        methods.check_pairing(self.solver, self.sampler)
+        super()._check_arguments()
+
     @abstractmethod
     def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
         """`rows` are all of the user's, and `split.train` may have been cut down or augmented."""
@@ -34,15 +60,15 @@ class RowEstimator(RowDensity):
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
         return conditional.fill(self._machine(), data, key, draw, self._filling(data))
 
-    def _draw(
-        self, n_samples: int, beta: float, n_steps: int | None, totals: Totals | None, key: int
-    ) -> Tensor:
+    def _draw(self, n_samples: int, how: Sampling, totals: Totals | None, key: int) -> Tensor:
+        beta, n_steps, sampler = how
         machine = self._machine()
         base = [bias * min(beta, 1) for bias in self._base(machine)]
         machine = machine if beta == 1 else machine.tempered(beta)
         if totals is None:
             anchors = self._tensors().get(ANCHORS)
-            return machine.decode(sampling.sample(machine, base, n_samples, key, n_steps, anchors))
+            states = sampling.sample(machine, base, n_samples, key, n_steps, anchors, sampler)
+            return machine.decode(states)
         return machine.decode(Ladder(machine, base, key, Climb()).sample(totals))
 
     def __sklearn_tags__(self) -> Any:
@@ -109,11 +135,13 @@ class RowEstimator(RowDensity):
         *,
         n_steps: int | None = None,
         totals: Any = None,
+        sampler: str | None = None,
         random_state: Any = None,
     ) -> Any:
         """Equilibrium samples at inverse temperature `beta`, annealed over `n_steps` sweeps.
 
         `totals` is the number of words in each sample of counts, or is drawn as in training.
+        `sampler` takes the place of the model's own.
         """
         arguments.check_count("n_samples", n_samples)
         arguments.check_count("n_steps", n_steps, 1, None)
@@ -131,5 +159,34 @@ class RowEstimator(RowDensity):
             totals = self._check_totals(
                 totals, n_samples, "totals", COUNTS in self._coding.book.columns
             )
-            samples = self._draw(n_samples, beta, n_steps, totals, key)
+            how = Sampling(beta, n_steps, self.sampler if sampler is None else sampler)
+            methods.check_sampler(how.sampler, machine.layers[VISIBLE].totals is not None)
+            samples = self._draw(n_samples, how, totals, key)
             return self._coding.present(self._coding.decode(samples.cpu().numpy()))
+
+    def mixing(
+        self, sampler: str | None = None, *, n_chains: int = 32, n_steps: int = 2000,
+        random_state: Any = None,
+    ) -> Mixing:  # fmt: skip
+        """How well chains mix over `n_steps` sweeps, under the model's sampler or another.
+
+        The result has `.autocorrelation_time`, `.r_hat`, `.swap_rates`, `.round_trips` and
+        `.is_mixed`. "auto" reports plain Gibbs chains, and a ladder's rates beside them.
+        """
+        sampler = self.sampler if sampler is None else sampler
+        arguments.check_count("n_chains", n_chains, 4)
+        arguments.check_count("n_steps", n_steps, 16)
+        with self._working():
+            machine, anchors = self._machine(), self._tensors().get(ANCHORS)
+            methods.check_sampler(sampler)
+            arguments.check_memory(n_chains * (40 * n_steps + 4 * machine.n_units), "This run")
+            key = self._key if random_state is None else arguments.key_from(random_state)
+            return diagnose(machine, self._base(machine), anchors, sampler, n_chains, n_steps, key)
+
+    def to_ising(self) -> ising.Ising:
+        """`(couplings, fields)` such that log p*(s) = s'Js / 2 + h's over spins of ±1.
+
+        The columns come first, and then each hidden layer. A sparse graph stays sparse.
+        """
+        with self._working():
+            return ising.from_machine(self._machine(), self._coding.book)

@@ -1,5 +1,6 @@
 """Estimators to and from model files. A checkpoint is a model file with the state of its fit."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 from sklearn.base import BaseEstimator
 
@@ -54,6 +56,8 @@ def _rich(value: Any) -> Any:
 
 def saved_arguments(model: Any) -> dict[str, Any]:
     given = model.get_params(deep=False)
+    if given.get("edges") is not None:  # They may be millions, and are among the arrays.
+        given["edges"] = joblib.hash(given["edges"])
     return {name: _plain(value) for name, value in given.items() if name not in _LOCAL_ARGUMENTS}
 
 
@@ -130,8 +134,9 @@ def read_checkpoint(model: Any) -> Checkpoint | None:
     description, arrays = model_file.read(path)
     if "fit" not in description or description["model"] != _kind(model):
         raise ValueError(f"Cannot resume from {path}: it is not a checkpoint of a {_kind(model)}.")
+    defaults = inspect.signature(type(model)).parameters
     for name, value in saved_arguments(model).items():
-        if value != (before := description["arguments"].get(name)):
+        if value != (before := description["arguments"].get(name, defaults[name].default)):
             raise ValueError(
                 f"Cannot resume from {path} with {name}={value!r}: that fit had {name}={before!r}."
             )

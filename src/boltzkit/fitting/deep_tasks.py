@@ -12,12 +12,13 @@ from boltzkit.evaluation.likelihood import log_marginals
 from boltzkit.fitting.levels import assemble
 from boltzkit.fitting.rbm_task import RBMTask
 from boltzkit.fitting.row_task import QUICK, RowTask
+from boltzkit.fitting.solvers import Method
 from boltzkit.inference import mean_field
 from boltzkit.inference.annealing import Doubles
-from boltzkit.inference.gibbs import open_chains
 from boltzkit.inference.keys import derive
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule
+from boltzkit.learning.negative import Persistent
 from boltzkit.learning.wake_sleep import WakeSleep
 from boltzkit.machine import HIDDEN, Machine
 from boltzkit.models.completion import complete
@@ -38,12 +39,13 @@ def gains_of(level: int, depth: int) -> tuple[int, int]:
 
 
 class DeepTask(RowTask):
-    _n_chains: int
-
-    def __init__(self, deep: Deep | Stacked, levels: list[RBMTask], n_chains: int) -> None:
+    def __init__(self, deep: Deep | Stacked, levels: list[RBMTask], method: Method) -> None:
         self._levels = dict(enumerate(levels, 1))
         parameters = Parameters(deep.specs(), levels[0].parameters.device)
-        super().__init__(deep.frame, parameters, n_chains)
+        super().__init__(deep.frame, parameters, method)
+
+    def _chains(self) -> Persistent:
+        return Persistent(self.machine, self.method.n_chains, self.method.sampler)
 
     def fix(self, data: Rows, key: int) -> None:
         self.parameters.assign(self._levels[1].parameters.fixed)
@@ -59,10 +61,10 @@ class DeepTask(RowTask):
 
 @final
 class DBMTask(DeepTask):
-    def __init__(self, deep: Deep, levels: list[RBMTask], n_chains: int) -> None:
+    def __init__(self, deep: Deep, levels: list[RBMTask], method: Method) -> None:
         frame = replace(deep.frame, has_word_bias=isinstance(deep.frame.visible, Counts))
         self.deep = replace(deep, frame=frame)
-        super().__init__(self.deep, levels, n_chains)
+        super().__init__(self.deep, levels, method)
         self._guess = partial(self.deep.guess, self.parameters.named())
 
     @property
@@ -108,19 +110,18 @@ class DBMTask(DeepTask):
 
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
         def unroll(leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:
-            return self.deep.machine(leaves), self._tensor(batch[0][batch[1]])
+            return self.deep.machine(leaves), self._batch(batch)
 
-        chains = open_chains(self.machine, self._n_chains, True, coarse=True)
-        rule = Contrast(self.parameters, unroll, chains, recognise=self.deep.guess_fields)
+        rule = Contrast(self.parameters, unroll, self._chains(), recognise=self.deep.guess_fields)
         self._start_chains(rule, data)
         return rule, Adam(self.parameters, constrain=self.model.constrain)
 
 
 @final
 class DBNTask(DeepTask):
-    def __init__(self, deep: Stacked, levels: list[RBMTask], n_chains: int, is_contrastive: bool):
+    def __init__(self, deep: Stacked, levels: list[RBMTask], method: Method, is_contrastive: bool):
         self.deep, self._is_contrastive = deep, is_contrastive
-        super().__init__(deep, levels, n_chains)
+        super().__init__(deep, levels, method)
         self._stack = deep.bind(self.parameters.named())
 
     @property
@@ -138,12 +139,13 @@ class DBNTask(DeepTask):
         return log_bounds(self._stack, data, key, n_paths=2)[0]
 
     def _read(self, batch: Any, key: int) -> tuple[Tensor, Tensor]:
-        rows = self._tensor(batch[0][batch[1]])
+        rows = self._batch(batch)
         frames = complete(self._stack, rows, key, _FILLING_ROUNDS, as_mean=False)[:, None]
         return frames, frames[:, :, :0]
 
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
-        chains = open_chains(self.machine, self._n_chains, True, coarse=True)
-        rule = WakeSleep(self.deep, self.parameters, self._read, chains, self._is_contrastive)
+        rule = WakeSleep(
+            self.deep, self.parameters, self._read, self._chains(), self._is_contrastive
+        )
         self._start_chains(rule, data)
         return rule, Adam(self.parameters, keep_first=0.9, constrain=self.model.constrain)

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, final
+from typing import final
 
 import torch
 from torch import Tensor
 
 from boltzkit.evaluation.likelihood import log_marginals
 from boltzkit.fitting.row_task import QUICK, RowTask
+from boltzkit.fitting.solvers import CD, PCD, Method
 from boltzkit.inference.annealing import Doubles
-from boltzkit.inference.gibbs import has_kernel, open_chains
+from boltzkit.inference.gibbs import has_kernel
 from boltzkit.learning.adam import Adam
-from boltzkit.learning.contrast import Contrast, Rule
+from boltzkit.learning.contrast import Rule
 from boltzkit.learning.doubled import DoubledContrast
 from boltzkit.learning.fused import FusedContrast
 from boltzkit.machine import Machine
@@ -26,12 +27,14 @@ from boltzkit.units import Counts
 class RBMTask(RowTask):
     """As a level of a deep model, it may have `gains`, or a `start` that follows initialisation."""
 
+    model: Restricted
+
     def __init__(
-        self, model: Restricted, n_chains: int | None, device: torch.device,
+        self, model: Restricted, method: Method, device: torch.device,
         gains: tuple[int, int] | None = None, start: Callable[[Parameters], None] | None = None,
     ) -> None:  # fmt: skip
         model = replace(model, has_word_bias=isinstance(model.visible, Counts) and gains is None)
-        super().__init__(model, Parameters(model.specs(), device), n_chains)
+        super().__init__(model, Parameters(model.specs(), device), method)
         self._gains, self._start = gains, start
 
     @property
@@ -49,20 +52,16 @@ class RBMTask(RowTask):
         if self._start:
             self._start(self.parameters)
 
-    def _unroll(self, leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:
-        matrix, rows = batch
-        return self.model.machine(leaves), self._tensor(matrix[rows])
-
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
         rule: Rule
+        method = self.method
         if self._gains:
             rule = DoubledContrast(self.model, self.parameters, self._gains)
-        elif has_kernel(self.machine):
-            form = data.is_binary, data.has_gaps
-            rule = FusedContrast(self.model, self.parameters, batch_size, self._n_chains, *form)
+        elif has_kernel(self.machine) and method.solver in (PCD, CD):
+            n_chains = method.n_chains if method.solver == PCD else None
+            form = data.is_binary, data.has_gaps, method.sampler
+            rule = FusedContrast(self.model, self.parameters, batch_size, n_chains, *form)
         else:
-            chains = open_chains(self.machine, self._n_chains, True) if self._n_chains else None
-            rule = Contrast(self.parameters, self._unroll, chains)
-        if self._n_chains:
-            self._start_chains(rule, data)
+            rule = method.rule(self.parameters, self._unroll, self.machine)
+        self._start_chains(rule, data)
         return rule, Adam(self.parameters, constrain=self.model.constrain)

@@ -8,18 +8,20 @@ import torch
 from torch import Tensor
 
 from boltzkit.fitting import covariance
+from boltzkit.fitting.solvers import COMPOSITE, MCMC_MLE, PSEUDO, Method
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference import annealing, enumeration, jumps, partition
 from boltzkit.inference.annealing import Base, Doubles
+from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.partition import Effort, Estimate
+from boltzkit.inference.samplers import SAMPLERS
 from boltzkit.inference.totals import Climb, Ladder, highest, totals_of
 from boltzkit.learning.contrast import Rule
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
-from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS, WORD_BIAS, Restricted, numbered
+from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS, WORD_BIAS, numbered
 from boltzkit.storage.model_file import Arrays
-from boltzkit.storage.rows import Rows
-from boltzkit.units import Bernoulli
+from boltzkit.storage.rows import Batch, Rows
 
 PEAKS, ANCHORS = "peaks", "anchors"
 _SCORED_ROWS = 500
@@ -30,28 +32,15 @@ QUICK = Effort(n_chains=4, n_steps=(20,))
 _CLIMB = Climb(n_chains=32, n_sweeps=3, growth=1.05)
 
 
-def sweep_cost(machine: Machine) -> float:
-    """Rough seconds for one sweep of one chain."""
-    n_others = sum(not isinstance(layer.units, Bernoulli) for layer in machine.layers)
-    return (1 + n_others) * (4e-8 + 2e-10 * machine.n_units + 2e-12 * machine.n_links)
-
-
-def _sample_of(rows: Rows) -> Rows:
-    """Rows spread evenly through the data, which may be sorted."""
-    if len(rows) <= _SCORED_ROWS:
-        return rows
-    return rows.subset(np.arange(_SCORED_ROWS) * len(rows) // _SCORED_ROWS)
-
-
 def base_name(layer: int) -> str:
     return numbered("hidden_base", layer) if layer else "visible_base"
 
 
 class RowTask(Task):
-    """`model` is the level next to the data. Without `n_chains`, the chains restart at the data."""
+    """`model` is the level next to the data."""
 
-    def __init__(self, model: Restricted, parameters: Parameters, n_chains: int | None) -> None:
-        self.model, self.parameters, self._n_chains = model, parameters, n_chains
+    def __init__(self, model: Any, parameters: Parameters, method: Method) -> None:
+        self.model, self.parameters, self.method = model, parameters, method
         self._sweep_cost = sweep_cost(self.machine)
         self._longest: Rows | None = None
 
@@ -84,14 +73,22 @@ class RowTask(Task):
     def _tensor(self, array: Any) -> Tensor:
         return torch.tensor(array, dtype=self.parameters.dtype, device=self.parameters.device)
 
+    def _batch(self, batch: Batch) -> Tensor:
+        return self._tensor(batch[0][batch[1]])
+
     def _some_rows(self, rows: Rows) -> Tensor:
-        block = rows.take(np.arange(min(len(rows), 200)) * len(rows) // min(len(rows), 200))
+        block = rows.spread(200).take(slice(None))
         return self._tensor(np.where(np.isnan(block), rows.mean, block))
 
     def _start_chains(self, rule: Rule, rows: Rows) -> None:
+        if not self.method.is_persistent:
+            return
         for k, means in enumerate(self._means(self._some_rows(rows))):
             state = rule.tensors()[f"chains{k}"]
             state.copy_(means[torch.arange(len(state)) % len(means)])
+
+    def _unroll(self, leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:
+        return self.model.machine(leaves), self._batch(batch)
 
     def base(self, rows: Rows) -> Base:
         """The independent units that fit the data, from which AIS starts."""
@@ -99,7 +96,8 @@ class RowTask(Task):
         means = [part.mean(0, keepdim=True) for part in self._means(self._some_rows(rows))]
         counts = [20.0] * len(means)
         if machine.layers[VISIBLE].bias is self.parameters[VISIBLE_BIAS]:
-            means[0], counts[0] = machine.encode(self._tensor(rows.mean[None])), rows.n_effective
+            means[0][:, : rows.width] = machine.encode(self._tensor(rows.mean[None]))
+            counts[0] = rows.n_effective if rows.width == means[0].shape[1] else counts[0]
         return annealing.base_from_means(machine, means, counts)
 
     def peaks(self, rows: Rows, n_rows: int) -> Tensor | None:
@@ -125,9 +123,16 @@ class RowTask(Task):
         self.parameters.assign(covariance.for_rows(self.model, data, key))
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
-        n_chains = self._n_chains or batch_size
-        n_sweeps += 6 if self.model.has_word_bias else 2  # The offers to chains of counts.
-        return 2e-5 + self._sweep_cost * (100 + 2 * batch_size + n_chains * n_sweeps)
+        method, has_totals = self.method, WORD_BIAS in self.parameters.specs
+        if method.solver in (PSEUDO, COMPOSITE) and self.machine.graph is None:
+            return 1e-2 + 10 * self._sweep_cost * batch_size
+        n_chains = method.n_chains if method.is_persistent else batch_size
+        n_sweeps *= 3 if method.sampler in SAMPLERS else 1
+        n_sweeps += 6 if has_totals else 2  # The offers to chains of counts.
+        is_fused = method.solver != MCMC_MLE and self.machine.graph is None
+        return (2e-5 if is_fused else 5e-4) + self._sweep_cost * (
+            100 + 2 * batch_size + n_chains * n_sweeps
+        )
 
     def filling_cost(self, batch_size: int) -> float:
         """What gaps add to an update."""
@@ -171,5 +176,5 @@ class RowTask(Task):
             return float(values @ shares) - log_z.value, log_z.stderr
 
         value, stderr = mean(split.held_out)
-        on_training = mean(_sample_of(split.train))[0]
+        on_training = mean(split.train.spread(_SCORED_ROWS))[0]
         return {"log_likelihood": value, "stderr": stderr, "train_log_likelihood": on_training}

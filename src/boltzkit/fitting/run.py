@@ -75,7 +75,7 @@ class Fit:
 
     def restore(self, record: dict[str, Any], arrays: Arrays) -> None:
         self.record = replace(Record(**record), position=Position(**record["position"]))
-        self._restored, self._started = arrays, self._started - self.record.seconds
+        self._restored, self._started = dict(arrays), self._started - self.record.seconds
 
     def run(self) -> None:
         with deferred_interrupt() as self._interrupt:
@@ -146,8 +146,11 @@ class Fit:
             self._rule, own = task.learner(data, self.settings.batch_size, self.key)
             self._optimiser = self.settings.optimiser() if self.settings.optimiser else own
         if self._restored:
-            for key, tensor in self._tensors().items():
-                tensor.copy_(torch.from_numpy(self._restored[key]).view(tensor.shape))
+            # What a rule has learned may give it more state, such as a ladder of replicas.
+            while names := (tensors := self._tensors()).keys() & self._restored.keys():
+                for key in names:
+                    saved = torch.from_numpy(self._restored.pop(key))
+                    tensors[key].copy_(saved.view(tensors[key].shape))
             self._optimiser.n_steps, self._restored = record.n_steps, {}
         return Schedule(**record.schedule)
 

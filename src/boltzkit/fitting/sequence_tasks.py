@@ -10,15 +10,15 @@ from boltzkit.evaluation import frames
 from boltzkit.evaluation.lengths import PartitionByLength
 from boltzkit.evaluation.likelihood import log_marginals
 from boltzkit.fitting import covariance
-from boltzkit.fitting.row_task import sweep_cost
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference import partition
 from boltzkit.inference.conditional import Filling
-from boltzkit.inference.gibbs import open_chains
+from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.partition import Effort
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule, Unrolled
+from boltzkit.learning.negative import Persistent
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.causal import Causal, Filter
 from boltzkit.models.histories import MEAN, Stretch
@@ -160,13 +160,13 @@ class WindowedTask(Task):
         def unroll(leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:
             return self.model.machine(leaves, self._window), self._visible(batch)
 
-        chains = None
+        negative = None
         if self._n_chains:
-            chains = open_chains(self._machine(), self._n_chains, True, coarse=True)
+            chains = (negative := Persistent(self._machine(), self._n_chains)).chains
             mean = torch.from_numpy(data.data.rows.mean).to(self.parameters.values)
             chains.states[VISIBLE].copy_(chains.machine.encode(mean.repeat(1, self._window)))
         optimiser = Adam(self.parameters, constrain=self.model.constrain)
-        return Contrast(self.parameters, unroll, chains), optimiser
+        return Contrast(self.parameters, unroll, negative), optimiser
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
         n_sweeps = 12 * batch_size + (self._n_chains or batch_size) * (n_sweeps + 12)

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from boltzkit.evaluation.stacked import StackWalk
 from boltzkit.fitting.levels import assemble
-from boltzkit.fitting.row_task import sweep_cost
 from boltzkit.fitting.task import Split, Task
-from boltzkit.inference.gibbs import open_chains
+from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.partition import Effort
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
+from boltzkit.learning.negative import Persistent
 from boltzkit.learning.wake_sleep import WakeSleep
 from boltzkit.machine import HIDDEN, VISIBLE
 from boltzkit.models import reconstruction
@@ -102,19 +102,19 @@ class StackTask(Task):
         return frames, inputs
 
     def learner(self, data: Cuts, batch_size: int, key: int) -> tuple[Rule, Adam]:
-        chains, top = None, self._stack.top
+        kept, top = None, self._stack.top
         if isinstance(top.model, Windowed):
             cuts = replace(
                 data, data=data.data.select(data.data.lengths >= self._window), fresh=None
             )
             machine = top.model.machine(top.parameters, self._lengths[-2])
-            chains = open_chains(machine, self._n_chains, True, coarse=True)
+            kept = Persistent(machine, self._n_chains)
             if len(cuts):
                 frames, _ = self._read(next(cuts.batches(self._n_chains, key, 0)), key)
                 path = self._stack.ascend(frames)
-                chains.states[VISIBLE].copy_(path[-1].flatten(1))
-                chains.states[HIDDEN].copy_(machine.infer(path[-1].flatten(1)))
-        rule = WakeSleep(self.model, self.parameters, self._read, chains, self._is_contrastive)
+                kept.chains.states[VISIBLE].copy_(path[-1].flatten(1))
+                kept.chains.states[HIDDEN].copy_(machine.infer(path[-1].flatten(1)))
+        rule = WakeSleep(self.model, self.parameters, self._read, kept, self._is_contrastive)
         optimiser = Adam(self.parameters, 0.9, constrain=self.model.constrain, decays=self._decays)
         optimiser.slow_down(self.model.recognition_names(), self._recognition_rate)
         return rule, optimiser

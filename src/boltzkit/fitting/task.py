@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor
 
-from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
 from boltzkit.learning.loop import Optimiser
 from boltzkit.models.parameters import Parameters
@@ -78,7 +77,7 @@ class Task(ABC):
         """Set the parameters to their starting values."""
 
     @abstractmethod
-    def learner(self, data: Any, batch_size: int, key: int) -> tuple[Rule, Adam]:
+    def learner(self, data: Any, batch_size: int, key: int) -> tuple[Rule, Optimiser]:
         """A fresh rule and optimiser for the parameters as they are."""
 
     @abstractmethod

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from boltzkit.inference.chains import Betas, Chains, steady
+from boltzkit.inference.chains import Betas, Chains, as_tables, steady
 from boltzkit.inference.layout import Array, Integers, Layout, Route
 from boltzkit.inference.rounding import FIELD_ERROR, RoundedWeights
 from boltzkit.kernels.compiler import aligned_zeros, padded
@@ -129,9 +129,9 @@ class CompiledChains(Chains):
 
     def _sweep(
         self, key: int, route: Route, betas: Betas, mean_of: int | None, n_averaged: int,
-        rows: tuple[Array, Array],
+        rows: tuple[Array, Array], toward: Betas | None = None,
     ) -> NDArray[np.float64]:  # fmt: skip
-        layout, weights, n_sweeps = self._layout, self._weights, len(betas) - 1
+        layout, weights, n_sweeps = self._layout, self._weights, betas.shape[-1] - 1
         log_weights = np.empty(len(rows[0]))
         n_threads, loop = crew(layout.work * len(log_weights) * (n_sweeps + 1))
         span = (0, 0) if mean_of is None else layout.starts[mean_of : mean_of + 2]
@@ -139,8 +139,8 @@ class CompiledChains(Chains):
         valued = (layout.runs, self._totals, self._basis, changes) if len(layout.runs) else None
         sweep(
             n_threads, loop, key, self.streams, *route, weights.packed, weights.steps,
-            weights.depths, self._bias, self._base, betas, n_sweeps - n_averaged, *span, *rows,
-            log_weights, inputs, bits, valued,
+            weights.depths, self._bias, self._base, *as_tables(betas, toward),
+            n_sweeps - n_averaged, *span, *rows, log_weights, inputs, bits, valued,
         )  # fmt: skip
         return log_weights
 
@@ -149,12 +149,13 @@ class CompiledChains(Chains):
         self._sweep(0, self._data_route, _ONE_SWEEP, HIDDEN, 1, self._data)
 
     def run(
-        self, key: int, betas: Betas, mean_of: int | None = None, n_averaged: int = 1
-    ) -> NDArray[np.float64]:
+        self, key: int, betas: Betas, mean_of: int | None = None, n_averaged: int = 1,
+        toward: Betas | None = None,
+    ) -> NDArray[np.float64]:  # fmt: skip
         states, means = self._own
         for k in self._apart:
             np.copyto(*self._pair(states, k, self.states[k]))
-        log_weights = self._sweep(key, self._route, betas, mean_of, n_averaged, self._own)
+        log_weights = self._sweep(key, self._route, betas, mean_of, n_averaged, self._own, toward)
         for k in self._apart:
             np.copyto(*self._pair(states, k, self.states[k])[::-1])
             if k == mean_of:

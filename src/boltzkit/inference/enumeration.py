@@ -23,7 +23,7 @@ def _count(machine: Machine, layers: list[int]) -> float:
 def listed_layers(machine: Machine) -> list[int]:
     """The side with fewer states. Layers with lateral links cannot be summed out."""
     even, odd = (list(range(first, len(machine.layers), 2)) for first in (0, 1))
-    lateral = any(machine.reach(k) for k in even)
+    lateral = machine.graph is not None or any(machine.reach(k) for k in even)
     return even if lateral or _count(machine, even) <= _count(machine, odd) else odd
 
 

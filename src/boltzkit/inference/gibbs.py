@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from boltzkit.couplings import Sparse
 from boltzkit.inference.chains import Betas, Chains, steady
 from boltzkit.inference.compiled import CompiledChains
+from boltzkit.inference.graphs import GraphChains
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.reference import ReferenceChains
 from boltzkit.inference.rounding import FIELD_ERROR, TRAINING_FIELD_ERROR
@@ -30,6 +32,16 @@ def has_kernel(machine: Machine) -> bool:
     return all(is_compiled(k.bias) and k.units.runs(k.n_units) for k in machine.layers)
 
 
+def sweep_cost(machine: Machine) -> float:
+    """Rough seconds for one sweep of one chain."""
+    if isinstance(machine.graph, Sparse):
+        return 5e-8 + 3e-9 * machine.n_units + 5e-10 * machine.n_links
+    if machine.graph is not None:
+        return 5e-8 + 3e-9 * machine.n_units + 1e-11 * machine.n_links
+    n_others = sum(not isinstance(layer.units, Bernoulli) for layer in machine.layers)
+    return (1 + n_others) * (4e-8 + 2e-10 * machine.n_units + 2e-12 * machine.n_links)
+
+
 def open_chains(
     machine: Machine,
     n_chains: int,
@@ -46,14 +58,23 @@ def open_chains(
         return ReferenceChains(machine, n_chains, visible_first)
     if streams is not None:
         streams = (streams[:, None] + np.arange(n_chains // len(streams))).ravel()
+    if machine.graph is not None:
+        return GraphChains(machine, n_chains, streams)
     error = TRAINING_FIELD_ERROR if coarse else FIELD_ERROR
     return CompiledChains(machine, n_chains, visible_first, streams, field_error=error)
 
 
-def run_in_pieces(chains: Chains, key: int, betas: Betas) -> NDArray[np.float64]:
+def run_in_pieces(
+    chains: Chains, key: int, betas: Betas, toward: Betas | None = None
+) -> NDArray[np.float64]:
     """`chains.run`, with room for Ctrl-C, which cannot enter a kernel."""
     pieces = range(0, len(betas) - 1, _PIECE)
-    weights = (chains.run(derive(key, i), betas[i : i + _PIECE + 1]) for i in pieces)
+    weights = (
+        chains.run(
+            derive(key, i), betas[i : i + _PIECE + 1], toward=toward if i == pieces[-1] else None
+        )
+        for i in pieces
+    )
     return sum(weights, np.zeros(len(chains.states[VISIBLE])))
 
 
@@ -77,7 +98,11 @@ def advance(
     clamped = None if known is None else machine.clamp(data, known)
     free = machine.sized_like(data) if clamped is None else clamped.machine
     chains = open_chains(free, len(data), visible_first=True)
-    start_hidden(chains, machine.drive(data), key)
+    if machine.graph is None:
+        start_hidden(chains, machine.drive(data), key)
+    else:
+        start = free.layers[VISIBLE].units.resolve(data, generator_on(data.device, derive(key)))
+        chains.states[VISIBLE].copy_(start if known is None else start.masked_fill(known, 0))
     run_in_pieces(chains, key, steady(n_sweeps))
     if known is None or clamped is None:
         return machine.decode(chains.states[VISIBLE])

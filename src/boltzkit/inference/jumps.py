@@ -5,7 +5,8 @@ the wrong shares, and in training the gradient on the clusters' weights never en
 offered a hidden state that goes with some other row, and takes it by the Metropolis-Hastings rule.
 
 Annealing misses such clusters too. A fitted model keeps the hidden states of some training rows as
-`anchors`, around which its samples and its log Z can look for them.
+`anchors`, around which its samples and its log Z can look for them. A graph has no hidden
+layer, so there all its units jump.
 """
 
 import math
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.inference.keys import derive, generator_on
-from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.machine import VISIBLE, Machine, dot
 from boltzkit.units import Bernoulli, Spin
 
 N_ANCHORS = 200
@@ -42,31 +43,48 @@ def _generator(like: Tensor, key: int) -> torch.Generator:
     return generator_on(like.device, derive(key, "jump"))
 
 
-def _draw(machine: Machine, layer: int, other: Tensor, generator: torch.Generator) -> Tensor:
-    states = [other, None] if layer == HIDDEN else [None, other]
-    return machine.layers[layer].units.sample(machine.field(layer, states), generator)
+def is_taken(log_ratios: Tensor, generator: torch.Generator) -> Tensor:
+    """The Metropolis test."""
+    return log_ratios + torch.empty_like(log_ratios).exponential_(generator=generator) > 0
+
+
+def _jumping(states: list[Tensor]) -> list[Tensor]:
+    return states[1::2] or states
+
+
+def _drives(machine: Machine, rows: Tensor) -> Tensor:
+    """The fields of the units that jump."""
+    return machine.field(len(machine.layers) - 1, [rows, None])
+
+
+def _rows_for(machine: Machine, states: Tensor, generator: torch.Generator) -> Tensor:
+    if machine.graph is not None:
+        return states
+    return machine.layers[VISIBLE].units.sample(machine.field(VISIBLE, [None, states]), generator)
 
 
 def _offers(machine: Machine, drives: Tensor, n_offers: int, generator: torch.Generator) -> Tensor:
     chosen = torch.randint(len(drives), (n_offers,), generator=generator, device=drives.device)
-    return machine.layers[HIDDEN].units.sample(drives[chosen], generator)
+    return machine.layers[-1].units.sample(drives[chosen], generator)
 
 
 def _log_ratios(machine: Machine, drives: Tensor, states: Tensor) -> Tensor:
     """The weight of each hidden state over its chance of being offered. Its own measure cancels."""
-    visible, hidden = machine.layers
-    wanted = visible.units.log_normalizer(machine.field(VISIBLE, [None, states]))
+    visible, hidden = machine.layers[VISIBLE], machine.layers[-1]
+    if machine.graph is None:
+        wanted = visible.units.log_normalizer(machine.field(VISIBLE, [None, states]))
+    else:
+        wanted = dot(machine.graph.up(states), states)
     offered = states @ (drives - hidden.bias).T - hidden.units.log_normalizer(drives)
     return wanted - offered.logsumexp(1) + math.log(len(drives))
 
 
 def jump(machine: Machine, states: Tensor, rows: Tensor, key: int) -> None:
     """Move hidden `states` in place. The visible `rows` must not come from the same chains."""
-    drives, generator = machine.field(HIDDEN, [rows, None]), _generator(rows, key)
+    drives, generator = _drives(machine, rows), _generator(rows, key)
     offers = _offers(machine, drives, len(states), generator)
     new, old = _log_ratios(machine, drives, torch.cat([offers, states])).chunk(2)
-    is_taken = new - old + torch.empty_like(new).exponential_(generator=generator) > 0
-    states.copy_(torch.where(is_taken[:, None], offers, states))
+    states.copy_(torch.where(is_taken(new - old, generator)[:, None], offers, states))
 
 
 def _spread(folded: Tensor, layers: list[Tensor]) -> None:
@@ -76,30 +94,31 @@ def _spread(folded: Tensor, layers: list[Tensor]) -> None:
 
 def jump_layers(machine: Machine, states: list[Tensor], data: list[Tensor], key: int) -> None:
     """`jump` at any depth, for the odd layers together."""
-    odd = torch.cat(states[1::2], 1)
+    odd = torch.cat(_jumping(states), 1)
     jump(machine.folded(), odd, torch.cat(data[::2], 1), key)
-    _spread(odd, states[1::2])
+    _spread(odd, _jumping(states))
 
 
 def anchors_of(machine: Machine, data: list[Tensor]) -> Tensor:
     rows = torch.cat(data[::2], 1)
     chosen = rows[torch.arange(N_ANCHORS) * len(rows) // N_ANCHORS]
-    return _draw(machine.folded(), HIDDEN, chosen, _generator(rows, 0))
+    machine = machine.folded()
+    return machine.layers[-1].units.sample(_drives(machine, chosen), _generator(rows, 0))
 
 
 def share_out(machine: Machine, states: list[Tensor], anchors: Tensor, key: int) -> None:
     """Bring annealed chains to their clusters in the right shares."""
-    machine, odd, generator = machine.folded(), torch.cat(states[1::2], 1), _generator(anchors, key)
-    rows = _draw(machine, VISIBLE, anchors, generator)
+    machine, generator = machine.folded(), _generator(anchors, key)
+    odd, rows = torch.cat(_jumping(states), 1), _rows_for(machine, anchors, generator)
     for number in range(_SHARING_JUMPS):
         jump(machine, odd, rows, derive(key, number))
-    _spread(_draw(machine, VISIBLE, odd, generator), states[::2])
+    _spread(_rows_for(machine, odd, generator), states[::2])
 
 
 def log_weights(machine: Machine, anchors: Tensor, n_draws: int, key: int) -> Tensor:
     """Importance weights, whose mean is an unbiased estimate of Z."""
     machine, generator, parts = machine.folded(), _generator(anchors, key), []
-    drives = machine.field(HIDDEN, [_draw(machine, VISIBLE, anchors, generator), None])
+    drives = _drives(machine, _rows_for(machine, anchors, generator))
     for rows in row_blocks(n_draws, machine.n_units + len(anchors)):
         offers = _offers(machine, drives, rows.stop - rows.start, generator)
         parts.append(_log_ratios(machine, drives, offers))

@@ -1,4 +1,4 @@
-"""Mean field over the hidden layers of a deep machine, and the bound that it gives."""
+"""Mean field over the hidden layers of a deep machine, or over a graph, and its bound."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,11 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from boltzkit.machine import HIDDEN, Machine
+from boltzkit.inference.keys import generator_on
+from boltzkit.machine import HIDDEN, VISIBLE, Machine, dot
 
 # Takes visible states, and gives a first guess at the means of every hidden layer.
 Guess = Callable[[Tensor], list[Tensor]]
 N_ROUNDS = 30
+_MOST_ROUNDS, _TOLERANCE, _ROUNDING = 500, 1e-4, 1e-7
 
 
 def settle(machine: Machine, drive: Tensor, means: list[Tensor], n_rounds: int) -> list[Tensor]:
@@ -38,3 +40,30 @@ def bound(machine: Machine, visible: Tensor, means: list[Tensor]) -> Tensor:
     even = [None if k % 2 else state for k, state in enumerate([visible, *means])]
     entropies = (torch.special.entr(mean) + torch.special.entr(1 - mean) for mean in means[1::2])
     return sum((e.sum(1, dtype=torch.float64) for e in entropies), machine.log_weight(even))
+
+
+def fixed_point(graph: Machine, key: int) -> tuple[Tensor, Tensor]:
+    """The means of a graph's units in each row, and the lower bound that they give on log Z.
+
+    All fields move at once, by a step that is halved whenever it would lower the bound.
+    """
+    layer = graph.layers[VISIBLE]
+
+    def judge(field: Tensor) -> tuple[Tensor, Tensor]:
+        mean = layer.units.mean(field)
+        return mean, graph.log_weight([mean]) + layer.units.log_normalizer(field) - dot(field, mean)
+
+    # Without noise, a symmetric model would stay on the ridge between its modes.
+    noise = torch.empty_like(layer.bias[:1]).normal_(generator=generator_on(layer.bias.device, key))
+    field = layer.silence(layer.bias + 0.01 * noise)
+    (mean, best), steps = judge(field), field.new_ones(len(field), 1)
+    for _ in range(_MOST_ROUNDS):
+        wanted = graph.field(VISIBLE, [mean])
+        steps *= (wanted - field).abs().amax(1, keepdim=True) > _TOLERANCE
+        if not steps.any():
+            break
+        trial = field.lerp(wanted, steps)
+        is_up = (judge(trial)[1] >= best - _ROUNDING * (1 + best.abs()))[:, None]
+        field, steps = trial.where(is_up, field), torch.where(is_up, steps, steps / 2)
+        mean, best = judge(field)
+    return mean, best

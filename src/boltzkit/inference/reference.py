@@ -1,7 +1,6 @@
-"""The sweep in plain PyTorch: the path for any device, and the kernel's reference in tests."""
+"""The sweep in plain PyTorch: the path for any device, and the kernels' reference in tests."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import final
 
 import numpy as np
@@ -10,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.inference.chains import Betas, Chains
+from boltzkit.inference.graphs import colour_graph
 from boltzkit.inference.keys import generator_on
-from boltzkit.machine import Machine
+from boltzkit.machine import VISIBLE, Machine, dot
 
 
 @final
@@ -19,7 +19,21 @@ class ReferenceChains(Chains):
     def __init__(self, machine: Machine, n_chains: int, visible_first: bool = False) -> None:
         self.states = [layer.bias.new_zeros(n_chains, layer.size) for layer in machine.layers]
         self.means = [torch.zeros_like(state) for state in self.states]
-        self._colours = machine.colours()[:: -1 if visible_first else 1]
+        # A sweep redraws, for each of `_turns`, the units of a layer that have one colour.
+        if machine.graph is None:
+            colours = machine.colours()[:: -1 if visible_first else 1]
+            self._summed = {stripe.layer for stripe in colours[0]}
+            self._turns = [(k, phase) for colour in colours for k, phase, _ in colour]
+            periods = {k: period for colour in colours for k, _, period in colour}
+            tints = [
+                np.repeat(np.arange(layer.n_frames) % periods[k], layer.n_units)
+                for k, layer in enumerate(machine.layers)
+            ]
+        else:
+            self._summed, tints = set(), [colour_graph(machine)]
+            self._turns = [(VISIBLE, colour) for colour in range(tints[0].max() + 1)]
+        device = self.states[VISIBLE].device
+        self._tints = [torch.from_numpy(t).to(device) if t.any() else None for t in tints]
         self.load(machine)
 
     def load(self, machine: Machine, base: Sequence[Tensor] | None = None) -> None:
@@ -27,51 +41,77 @@ class ReferenceChains(Chains):
         self.machine = machine
         self.refresh()
         self._base = [
-            part.repeat_interleave(n_chains // len(part), dim=0)
-            for part in base or [torch.zeros_like(layer.bias) for layer in machine.layers]
+            part if len(part) == 1 else part.repeat_interleave(n_chains // len(part), dim=0)
+            for part in base or [layer.bias for layer in machine.layers]
         ]
 
     def refresh(self) -> None:
-        self._by_chain = self.machine.repeat(len(self.states[0]) // self.machine.n_rows)
+        times = len(self.states[0]) // self.machine.n_rows
+        self._by_chain = self.machine.repeat(times) if times > 1 else self.machine
 
     def sampled_machine(self) -> Machine:
         return self.machine
 
-    def _at(self, beta: float) -> Machine:
-        machine = self._by_chain
-        if beta == 1:
-            return machine
-        layers = (
-            replace(layer, bias=torch.lerp(base, layer.bias, beta))
-            for layer, base in zip(machine.layers, self._base, strict=True)
-        )
-        couplings = (replace(c, weights=beta * c.weights) for c in machine.couplings)
-        return Machine(tuple(layers), tuple(couplings))
+    def _temper(self, k: int, field: Tensor, beta: Tensor | None) -> Tensor:
+        if beta is None:
+            return field
+        return self._by_chain.layers[k].silence(torch.lerp(self._base[k], field, beta.to(field)))
+
+    def _log_ratio(self, old: Tensor, new: Tensor) -> Tensor:
+        machine, states = self._by_chain, self.states
+        change = slope = states[0].new_zeros(len(states[0]), dtype=torch.float64)
+        for k, layer in enumerate(machine.layers):
+            if k in self._summed:
+                field, normalizer = machine.field(k, states), layer.units.log_normalizer
+                change = change + normalizer(self._temper(k, field, new))
+                change = change - normalizer(self._temper(k, field, old))
+            else:
+                slope = slope + dot(states[k], layer.bias - self._base[k])
+        for c in machine.couplings:
+            if not {c.lower, c.upper} & self._summed:
+                slope = slope + dot(c.up(states[c.lower]), states[c.upper])
+        return change + slope * (new - old)[:, 0]
+
+    def _sweep(
+        self, beta: Tensor | None, is_back: bool, generator: torch.Generator, mean_of: int | None,
+        share: float,
+    ) -> None:  # fmt: skip
+        for k, colour in self._turns[:: -1 if is_back else 1]:
+            units, tint = self.machine.layers[k].units, self._tints[k]
+            field = self._temper(k, self._by_chain.field(k, self.states), beta)
+            changes = [(self.states[k], units.sample(field, generator))]
+            if k == mean_of:
+                changes.append((self.means[k], self.means[k].lerp(units.mean(field), share)))
+            for old, new in changes:
+                old.copy_(new if tint is None else torch.where(tint == colour, new, old))
 
     @torch.no_grad()
     def run(
-        self, key: int, betas: Betas, mean_of: int | None = None, n_averaged: int = 1
-    ) -> NDArray[np.float64]:
-        states = self.states
+        self, key: int, betas: Betas, mean_of: int | None = None, n_averaged: int = 1,
+        toward: Betas | None = None,
+    ) -> NDArray[np.float64]:  # fmt: skip
+        states, betas = self.states, np.atleast_2d(betas)
         generator = generator_on(states[0].device, key)
         for layer, state in zip(self.machine.layers, states, strict=True):
             state.copy_(layer.units.resolve(state, generator))
-        summed = {stripe.layer for stripe in self._colours[0]}
-        rest = [None if k in summed else state for k, state in enumerate(states)]
+        is_plain, first_averaged = (
+            toward is None and (betas == 1).all(),
+            betas.shape[1] - n_averaged,
+        )
+        columns = None if is_plain else torch.from_numpy(betas.T[:, :, None]).to(states[0].device)
         log_weights = states[0].new_zeros(len(states[0]), dtype=torch.float64)
-        machine = self._at(float(betas[0]))
-        for step, beta in enumerate(betas[1:]):
-            if beta != betas[step]:
-                log_weights -= machine.log_weight(rest)
-                machine = self._at(float(beta))
-                log_weights += machine.log_weight(rest)
-            n_done = step - (len(betas) - 1 - n_averaged)
-            for k, phase, period in (stripe for colour in self._colours for stripe in colour):
-                layer = machine.layers[k]
-                field = machine.field(k, states)
-                new, shape = layer.units.sample(field, generator), (len(field), layer.n_frames, -1)
-                states[k].view(shape)[:, phase::period] = new.view(shape)[:, phase::period]
-                if k == mean_of and n_done >= 0:
-                    mean = layer.units.mean(field).view(shape)[:, phase::period]
-                    self.means[k].view(shape)[:, phase::period].lerp_(mean, 1 / (n_done + 1))
+        for step in range(1, betas.shape[1]):
+            rise, n_done = betas[:, step] - betas[:, step - 1], step - first_averaged
+            if columns is not None and rise.any():
+                log_weights += self._log_ratio(columns[step - 1], columns[step])
+            self._sweep(
+                None if columns is None else columns[step], rise[0] < 0 and not self._summed,
+                generator, mean_of if n_done >= 0 else None, 1 / max(1, n_done + 1),
+            )  # fmt: skip
+        if columns is None:
+            return np.zeros(len(log_weights))
+        if toward is not None:
+            log_weights += self._log_ratio(
+                columns[-1], torch.from_numpy(toward[:, None]).to(columns)
+            )
         return log_weights.cpu().numpy()

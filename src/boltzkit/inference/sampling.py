@@ -1,5 +1,7 @@
 """Equilibrium samples of a machine."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,12 +9,16 @@ from torch import Tensor
 from boltzkit.inference import annealing, enumeration, jumps
 from boltzkit.inference.annealing import Base, Weights
 from boltzkit.inference.chains import steady
-from boltzkit.inference.gibbs import row_blocks, run_in_pieces
+from boltzkit.inference.gibbs import row_blocks, run_in_pieces, sweep_cost
 from boltzkit.inference.keys import derive, generator_on
+from boltzkit.inference.samplers import GIBBS, SAMPLERS
+from boltzkit.inference.tempering import ROUND_SWEEPS, Tempered
 from boltzkit.machine import VISIBLE, Machine
 
-_FEWEST_CHAINS = 64
-_LENGTHS = (250, 1000, 4000)
+_FEWEST_CHAINS, _MOST_SPARE_CELLS = 64, 2**22
+_FEWEST_STEPS, _USUAL_STEPS, _GIBBS_STEPS = 250, 4000, 1000
+# The rough seconds that a trial may take, up to the usual length and past it.
+_USUAL_COST, _LONG_COST = 5.0, 0.1
 
 
 def _exact(machine: Machine, n_samples: int, key: int) -> Tensor:
@@ -39,33 +45,60 @@ def _resample(weights: Weights, key: int) -> Tensor:
     return torch.from_numpy(generator.permutation(weights.resample(generator)[0]))
 
 
+def _length(machine: Machine, base: Base, key: int) -> int:
+    """Enough annealing steps for even weights. Small machines can afford many."""
+    n_steps, step_cost = _FEWEST_STEPS, _FEWEST_CHAINS * sweep_cost(machine)
+    while n_steps * step_cost < (_LONG_COST if n_steps >= _USUAL_STEPS else _USUAL_COST):
+        trial, _ = annealing.anneal(machine, base, key, n_steps, _FEWEST_CHAINS)
+        if trial.ess[0] > 0.8 * _FEWEST_CHAINS:
+            break
+        n_steps *= 4
+    return n_steps
+
+
+def settled(
+    machine: Machine, base: Base, n_wanted: int, key: int, n_steps: int | None = None,
+    anchors: Tensor | None = None,
+) -> list[Tensor]:  # fmt: skip
+    """States of all layers: annealed, resampled, shared among the clusters and mixed again."""
+    n_steps = n_steps or _length(machine, base, key)
+    n_chains = max(n_wanted, min(_FEWEST_CHAINS, _MOST_SPARE_CELLS // machine.n_units))
+    weights, chains = annealing.anneal(machine, base, key, n_steps, n_chains)
+    chosen = _resample(weights, key)
+    for state in chains.states:
+        state.copy_(state[chosen])
+    if anchors is not None:
+        jumps.share_out(machine, chains.states, anchors, key)
+    run_in_pieces(chains, derive(key, "mix"), steady(n_steps // 4 + 1))
+    return [state[:n_wanted] for state in chains.states]
+
+
+def _by_gibbs(machine: Machine, base: Base, n_chains: int, key: int, n_steps: int) -> list[Tensor]:
+    chains = annealing.open_at_base(machine, base, n_chains, None)
+    run_in_pieces(chains, key, np.append([0.0, 0.0], np.ones(n_steps)))
+    return chains.states
+
+
 def sample(
     machine: Machine, base: Base, n_samples: int, key: int, n_steps: int | None = None,
-    anchors: Tensor | None = None,
+    anchors: Tensor | None = None, sampler: str = "auto",
 ) -> Tensor:  # fmt: skip
-    """Visible states: exact for a small machine, or else annealed, resampled and mixed again."""
-    if n_steps is None:
-        if enumeration.cost(machine) <= enumeration.CHEAP:
-            return _exact(machine, n_samples, key)
-        for n_steps in _LENGTHS:
-            if n_steps < _LENGTHS[-1]:
-                trial, _ = annealing.anneal(machine, base, key, n_steps, _FEWEST_CHAINS)
-                if trial.ess[0] > 0.8 * _FEWEST_CHAINS:
-                    break
-    assert n_steps is not None
-    parts = []
-    for number, rows in enumerate(row_blocks(n_samples, machine.n_units)):
-        own_key, n_wanted = derive(key, "block", number), rows.stop - rows.start
-        n_chains = max(n_wanted, _FEWEST_CHAINS)
-        weights, chains = annealing.anneal(machine, base, own_key, n_steps, n_chains)
-        chosen = _resample(weights, own_key)
-        for state in chains.states:
-            state.copy_(state[chosen])
-        if anchors is not None:
-            jumps.share_out(machine, chains.states, anchors, own_key)
-        run_in_pieces(chains, derive(own_key, "mix"), steady(n_steps // 4 + 1))
-        parts.append(chains.states[VISIBLE][:n_wanted])
-    return torch.cat(parts)
+    """Visible states. The "auto" sampler is exact for a small machine, and otherwise anneals."""
+    if sampler in SAMPLERS:
+        n_rounds = n_steps and -(-n_steps // ROUND_SWEEPS)
+        return Tempered(SAMPLERS[sampler], machine, base, n_samples, key, n_rounds).sample(
+            n_samples
+        )
+    if sampler == GIBBS:
+        draw = partial(_by_gibbs, n_steps=n_steps or _GIBBS_STEPS)
+    elif n_steps is None and enumeration.cost(machine) <= enumeration.CHEAP:
+        return _exact(machine, n_samples, key)
+    else:
+        draw = partial(settled, n_steps=n_steps or _length(machine, base, key), anchors=anchors)
+    blocks = enumerate(row_blocks(n_samples, machine.n_units))
+    return torch.cat(
+        [draw(machine, base, b.stop - b.start, derive(key, "block", n))[VISIBLE] for n, b in blocks]
+    )
 
 
 def sample_unweighted(

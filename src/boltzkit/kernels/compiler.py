@@ -23,6 +23,7 @@ ConstMatrix = Annotated[NDArray[np.float32], types.Array(types.float32, 2, "A", 
 Rows = Annotated[NDArray[np.float32], types.float32[:, ::1]]
 Floats = Annotated[NDArray[np.float32], types.float32[::1]]
 Doubles = Annotated[NDArray[np.float64], types.float64[::1]]
+Schedules = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Shorts = Annotated[NDArray[np.int16], types.int16[::1]]
 Longs = Annotated[NDArray[np.int64], types.int64[::1]]
 Table = Annotated[NDArray[np.int64], types.int64[:, ::1]]

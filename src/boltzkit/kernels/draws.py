@@ -38,7 +38,7 @@ BITS, SPINS, NORMALS, POSITIVES, CHOICE, BAG = range(6)
 # The columns of the table of runs.
 KIND, FIRST, LAST, FRAME = range(4)
 
-_ABSENT = NEVER / 2
+ABSENT = NEVER / 2
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 # Above this field, a normal proposal for a positive unit succeeds more often than an exponential.
 _NORMAL_PROPOSAL = 0.47
@@ -95,7 +95,7 @@ def _draw_each(kind: int, first: int, last: int, rows: Any, share: float, genera
     fields, states, means = rows
     for unit in range(first, last, LANES):
         field = load_first(fields, unit, LANES, last - unit)
-        is_present = field > _ABSENT
+        is_present = field > ABSENT
         field = where(is_present, field, 0)
         if kind == POSITIVES:
             drawn = mean = _draw_positive(field, generator)
@@ -156,7 +156,7 @@ def _draw_within(basis: Any, first: int, rows: Any, share: float, generator: Any
 
 
 @subroutine
-def _draw_bag(n_draws: int, first: int, last: int, rows: Any, share: float, generator: Any) -> None:
+def draw_bag(n_draws: int, first: int, last: int, rows: Any, share: float, generator: Any) -> None:
     """Draws from the softmax of the fields, which become its running total."""
     fields, states, means = rows
     peaks = zeros(LANES, float32) + NEVER
@@ -164,7 +164,7 @@ def _draw_bag(n_draws: int, first: int, last: int, rows: Any, share: float, gene
         field = _leading(load(fields, unit, LANES), last - unit, NEVER)
         peaks = where(field > peaks, field, peaks)
     peak, mass = largest(peaks), 0.0
-    n_draws = n_draws if peak > _ABSENT else 0
+    n_draws = n_draws if peak > ABSENT else 0
     for unit in range(first, last, LANES):
         weights = _leading(decay(load(fields, unit, LANES) - peak), last - unit, 0)
         store_first(fields, unit, running_total(weights) + mass, last - unit)
@@ -191,22 +191,22 @@ def _draw_bag(n_draws: int, first: int, last: int, rows: Any, share: float, gene
 
 
 @inline
-def _draw_choice(u: float, first: int, size: int, rows: Any, share: float) -> None:
-    """`_draw_bag` for one draw among two vectors of units at most, all in registers."""
+def draw_choice(u: float, first: int, size: int, rows: Any, share: float) -> None:
+    """`draw_bag` for one draw among two vectors of units at most, all in registers."""
     fields, states, means = rows
     low = _leading(load(fields, first, LANES), size, NEVER)
     high = _leading(load(fields, first + LANES, LANES), max(size - LANES, 0), NEVER)
     peak = largest(where(low > high, low, high))
     low, high = (
-        where(low > _ABSENT, decay(low - peak), 0),
-        where(high > _ABSENT, decay(high - peak), 0),
+        where(low > ABSENT, decay(low - peak), 0),
+        where(high > ABSENT, decay(high - peak), 0),
     )
     low_mass = total(low)
     mass = low_mass + total(high)
     below = to_bits(running_total(low) < u * mass) | (
         to_bits(running_total(high) + low_mass < u * mass) << LANES
     )
-    chosen = (1 << min(count_bits(below), size - 1)) * (peak > _ABSENT)
+    chosen = (1 << min(count_bits(below), size - 1)) * (peak > ABSENT)
     store_first(states, first, where(from_bits(chosen), 1, 0), size)
     store_first(states, first + LANES, where(from_bits(chosen >> LANES), 1, 0), size - LANES)
     if share != 0:
@@ -226,11 +226,11 @@ def draw_runs(runs: Any, totals: Any, basis: Any, rows: Any, share: float, gener
                 suspend(generator, a, b, c, d)
                 store(uniforms, 0, u)
                 n_used = 0
-            _draw_choice(uniforms[n_used], first, last - first, rows, share)
+            draw_choice(uniforms[n_used], first, last - first, rows, share)
             n_used += 1
         elif kind >= CHOICE:
             n_draws = int(totals[runs[run, FRAME]]) if kind == BAG else 1
-            _draw_bag(n_draws, first, last, rows, share, generator)
+            draw_bag(n_draws, first, last, rows, share, generator)
         elif kind == NORMALS and runs[run, FRAME] >= 0 and basis.shape[0] > 0:
             _draw_within(basis[runs[run, FRAME]], first, rows, share, generator)
         else:
@@ -240,7 +240,7 @@ def draw_runs(runs: Any, totals: Any, basis: Any, rows: Any, share: float, gener
 @inline
 def log_normalizer(kind: int, field: Any) -> Any:
     """Of spins, normals or positives, up to a constant."""
-    field = where(field > _ABSENT, field, 0)
+    field = where(field > ABSENT, field, 0)
     if kind == SPINS:
         return softplus(field * 2) - field
     if kind == NORMALS:

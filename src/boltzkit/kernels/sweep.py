@@ -21,6 +21,7 @@ from boltzkit.kernels.compiler import (
     Floats,
     Longs,
     Rows,
+    Schedules,
     Shorts,
     Table,
     inline,
@@ -215,10 +216,11 @@ def _chain(biases: Any, work: Any, top: int, c: int) -> Any:
 @subroutine
 def _run_chains(
     first: int, last: int, thread: int, key: int, streams: Any, graph: Any, order: Any,
-    biases: Any, betas: Any, averaging: Any, states: Any, means: Any, log_weights: Any,
+    biases: Any, schedules: Any, averaging: Any, states: Any, means: Any, log_weights: Any,
     memory: Any, valued: Any,
 ) -> None:  # fmt: skip
-    blocks, n_sweeps = graph[0], betas.shape[0] - 1
+    blocks, (betas, toward) = graph[0], schedules
+    n_sweeps, looks_ahead = betas.shape[1] - 1, toward.shape[0] > 0
     (n_first, n_last, n_free), (mean_from, first_mean, last_mean) = order, averaging
     bits, flipped, group = memory[1][thread, 0], memory[1][thread, 1], memory[0].shape[1]
     generators = scratch(GROUP, STATE_WORDS, int32)
@@ -236,23 +238,26 @@ def _run_chains(
             log_weights[top + c] = 0
         for block in range(n_first, blocks.shape[0]):
             _pass_on(graph, block, bits, bits, inputs, valued, thread)
-        for step in range(n_sweeps):
-            old, beta = betas[step], betas[step + 1]
-            for block in range(n_free):
+        for step in range(n_sweeps + looks_ahead):
+            for block in range(n_free if step < n_sweeps else 1):
                 start, size = blocks[block, START], blocks[block, SIZE]
                 is_averaged = step >= mean_from and first_mean <= start < last_mean
                 share = 1 / (step - mean_from + 1) if is_averaged else 0.0
                 for c in range(n_chains):
                     chain, state = _chain(biases, work, top, c), states[top + c]
+                    own = betas[min(top + c, betas.shape[0] - 1)]
+                    old, beta = own[step], own[step + 1] if step < n_sweeps else toward[top + c]
                     if block == 0 and beta != old:
                         ratio = _log_ratio(blocks, n_first, old, beta, chain, state, valued)
                         log_weights[top + c] += ratio
+                    if step == n_sweeps:
+                        continue
                     if valued is not None and _has_runs(blocks, block):
                         rows, place = (state, means[top + c]), (thread, c, top + c, states.shape[0])
                         _draw_values(blocks[block], beta, chain, *rows, share, valued, place)
                         continue
                     _draw(start, size, beta, chain, means[top + c], share)
-                if step < n_sweeps - 1 or block < n_free - n_last:
+                if step + (block >= n_free - n_last and not looks_ahead) < n_sweeps:
                     _pass_on(graph, block, bits, flipped, inputs, valued, thread)
         for c in range(n_chains):
             for block in range(n_free):
@@ -278,7 +283,8 @@ def sweep(
     depths: Longs,
     bias: Rows,
     base: Rows,
-    betas: Doubles,
+    betas: Schedules,
+    toward: Doubles,
     mean_from: int,
     first_mean: int,
     last_mean: int,
@@ -289,7 +295,9 @@ def sweep(
     bits: Annotated[NDArray[np.int64], types.int64[:, :, :, ::1]],
     valued: Valued,
 ) -> None:
-    """Take each row of `states` through one sweep at each of `betas[1:]`.
+    """Take each row of `states` through one sweep at each of `betas[:, 1:]`.
+
+    `betas` has one row, or one for each chain. `toward` is empty, or the weights' last move.
 
     The first `n_free` of `blocks` are redrawn, in order. Of those, the first `n_first` form a
     colour, as do the last `n_last`. Where betas change, a block of the first colour has one
@@ -301,7 +309,7 @@ def sweep(
     """
     arguments = (
         key, streams, (blocks, links, weights, steps, depths), (n_first, n_last, n_free),
-        (bias, base, len(states) // len(bias)), betas, (mean_from, first_mean, last_mean),
+        (bias, base, len(states) // len(bias)), (betas, toward), (mean_from, first_mean, last_mean),
         states, means, log_weights, (inputs, bits), valued,
     )  # fmt: skip
     spread(n_threads, loop, states.shape[0], _run_chains, arguments)

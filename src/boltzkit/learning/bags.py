@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference.chains import Chains
+from boltzkit.inference.jumps import is_taken
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.totals import word_peaks
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
@@ -31,8 +32,7 @@ def _offer(chains: Chains, which: Tensor, offers: Tensor, generator: torch.Gener
     odd = [state[which.repeat(2)] if k % 2 else None for k, state in enumerate(chains.states)]
     odd[HIDDEN] = torch.cat([offers, hidden[which]])
     new, old = machine.log_weight(odd).chunk(2)
-    is_taken = new - old + torch.empty_like(new).exponential_(generator=generator) > 0
-    hidden[which] = torch.where(is_taken[:, None], offers, hidden[which])
+    hidden[which] = torch.where(is_taken(new - old, generator)[:, None], offers, hidden[which])
 
 
 def scout(chains: Chains, whole: Machine, drives: Tensor, key: int) -> None:

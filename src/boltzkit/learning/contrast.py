@@ -1,8 +1,4 @@
-"""The contrastive rule: statistics of the data minus statistics of Markov chains.
-
-Persistent CD keeps its chains between updates. CD-k restarts them at the data, and so works
-where every row has a machine of its own.
-"""
+"""The contrastive rule: statistics of the data minus statistics of Markov chains."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, final
@@ -10,11 +6,11 @@ from typing import Any, Protocol, final
 import torch
 from torch import Tensor
 
-from boltzkit.inference import jumps, mean_field
-from boltzkit.inference.chains import Chains, steady
-from boltzkit.inference.gibbs import open_chains, start_hidden
+from boltzkit.inference import mean_field
+from boltzkit.inference.keys import derive, generator_on
 from boltzkit.learning import bags
 from boltzkit.learning.gaps import GapFiller
+from boltzkit.learning.negative import Negative, Restarted
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.models.parameters import Parameters, Terms
 from boltzkit.models.rbm import bias_name
@@ -35,57 +31,6 @@ class Rule(Protocol):
 
     def tensors(self) -> dict[str, Tensor]:
         """What the rule carries from one update to the next, to be read or written in place."""
-
-
-@final
-class Negative:
-    """The chains of the negative phase: `persistent` ones, or else restarted at the data."""
-
-    def __init__(self, persistent: Chains | None = None) -> None:
-        self._persistent = persistent
-        self._restarted: Chains | None = None
-
-    def tensors(self) -> dict[str, Tensor]:
-        states = () if self._persistent is None else self._persistent.states
-        return {f"chains{k}": state for k, state in enumerate(states)}
-
-    def _restart(self, machine: Machine, visible: Tensor) -> Chains:
-        """The last batch's chains serve again if they have the same shape."""
-        if self._restarted is None or self._restarted.states[VISIBLE].shape != visible.shape:
-            self._restarted = open_chains(machine, len(visible), visible_first=True, coarse=True)
-        else:
-            self._restarted.load(machine)
-        self._restarted.states[VISIBLE].copy_(visible)
-        return self._restarted
-
-    def __call__(
-        self, machine: Machine, data: list[Tensor], drive: Tensor | None, key: int, n_sweeps: int
-    ) -> list[Tensor]:
-        """States, but means for the first hidden layer, if any. `drive` is its field on data."""
-        visible = data[VISIBLE]
-        if drive is None:
-            if not machine.couplings:
-                return [machine.mean(VISIBLE, [None])]
-            chains = self._restart(machine, visible)
-            chains.run(key, steady(n_sweeps))
-            return chains.states
-        if self._persistent is None:
-            chains = self._restart(machine, visible)
-            start_hidden(chains, drive, key)
-        elif (totals := machine.layers[VISIBLE].totals) is not None:
-            chains = self._persistent
-            rows = bags.deal(totals, len(chains.states[HIDDEN]))
-            chains.load(machine.with_totals(totals[rows]))
-            if totals.shape[1] == 1:
-                bags.scout(chains, machine, drive[rows], key)
-        else:
-            chains = self._persistent
-            chains.load(machine)
-            n_all = n_sweeps * len(chains.states[VISIBLE])
-            if jumps.applies(machine) and key % jumps.period(machine, n_all) == 0:
-                jumps.jump_layers(machine, chains.states, data, key)
-        chains.run(key, steady(n_sweeps), HIDDEN)
-        return [chains.states[VISIBLE], chains.means[HIDDEN], *chains.states[2:]]
 
 
 def contrast_terms(
@@ -115,12 +60,27 @@ def contrast_terms(
     return terms
 
 
+def _positive(
+    machine: Machine, visible: Tensor, guesses: list[Tensor], key: int
+) -> tuple[list[Tensor], Tensor | None]:
+    """Each layer on the data, and the first hidden layer's field there."""
+    if machine.graph is not None:
+        generator = generator_on(visible.device, derive(key, "grey"))
+        return [machine.layers[VISIBLE].units.resolve(visible, generator)], None
+    drive = machine.field(HIDDEN, [visible, *[None] * (len(machine.layers) - 1)])
+    if not guesses:
+        return [visible, machine.layers[HIDDEN].units.mean(drive)], drive
+    means = mean_field.settle(machine, drive, guesses, _MEAN_FIELD_ROUNDS)
+    has_totals = machine.layers[VISIBLE].totals is not None
+    return [visible, *means], torch.logit(means[0], 1e-6) if has_totals else drive
+
+
 @final
 class Contrast:
     """The rule for any machine, on any device.
 
     Gradients with respect to the machine's tensors are written by hand, and autograd carries
-    them back to the parameters. With `persistent` chains, the machine has a single row. `carried`
+    them back to the parameters. Without a `negative` phase, chains restart at the data. `carried`
     is whatever else `unroll` keeps between updates. Gradients are means over the rows or, where
     batches are ragged, sums over `n_rows`, so that a row counts the same in every batch.
 
@@ -132,18 +92,18 @@ class Contrast:
         self,
         parameters: Parameters,
         unroll: Unroll,
-        persistent: Chains | None = None,
+        negative: Negative | None = None,
         carried: dict[str, Tensor] | None = None,
         n_rows: int | None = None,
         recognise: Callable[[dict[str, Tensor], Tensor], list[Tensor]] | None = None,
     ) -> None:
         self.n_sweeps, self._n_rows, self._recognise = 1, n_rows, recognise
         self._parameters, self._unroll, self._leaves = parameters, unroll, parameters.leaves()
-        self._negative, self._fill_gaps = Negative(persistent), GapFiller()
-        self._carried = (carried or {}) | self._negative.tensors()
+        self._negative, self._fill_gaps = negative or Restarted(), GapFiller()
+        self._carried = carried or {}
 
     def tensors(self) -> dict[str, Tensor]:
-        return self._carried
+        return self._carried | self._negative.tensors()
 
     @torch.no_grad()
     def __call__(self, batch: Any, key: int) -> None:
@@ -156,15 +116,10 @@ class Contrast:
         machine = graph.map_parameters(Tensor.detach)
         batch = self._fill_gaps(machine, batch, key) if batch.sum().isnan() else batch
         machine, visible = machine.sized_like(batch), machine.encode(batch)
-        drive = machine.field(HIDDEN, [visible, *[None] * (len(machine.layers) - 1)])
         with torch.enable_grad():
             guesses = self._recognise(self._leaves, visible) if self._recognise else []
-        if firsts := [torch.sigmoid(field) for field in guesses]:
-            data = [visible, *mean_field.settle(machine, drive, firsts, _MEAN_FIELD_ROUNDS)]
-        else:
-            data = [visible, machine.layers[HIDDEN].units.mean(drive)]
-        if firsts and machine.layers[VISIBLE].totals is not None:
-            drive = torch.logit(data[HIDDEN], 1e-6)
+        firsts = [torch.sigmoid(field) for field in guesses]
+        data, drive = _positive(machine, visible, firsts, key)
         model = self._negative(machine, data, drive, key, self.n_sweeps)
         n_frames = machine.layers[VISIBLE].n_frames
         of_data, of_model = (

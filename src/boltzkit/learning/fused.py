@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.inference import jumps
 from boltzkit.inference.chains import steady
 from boltzkit.inference.compiled import CompiledChains
 from boltzkit.inference.gibbs import start_hidden
 from boltzkit.inference.rounding import TRAINING_FIELD_ERROR
+from boltzkit.inference.samplers import GIBBS
 from boltzkit.kernels.compiler import aligned_zeros
 from boltzkit.kernels.gather import gather
 from boltzkit.kernels.parallel import crew
@@ -19,6 +19,7 @@ from boltzkit.kernels.product import multiply
 from boltzkit.kernels.statistics import GROUP, contrast_bits, count_groups
 from boltzkit.learning import bags
 from boltzkit.learning.gaps import GapFiller
+from boltzkit.learning.stirring import Stirrer
 from boltzkit.machine import HIDDEN, VISIBLE
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WORD_BIAS, Restricted
@@ -38,6 +39,7 @@ class FusedContrast:
         n_chains: int | None,
         is_binary: bool,
         has_gaps: bool,
+        sampler: str = "auto",
     ) -> None:
         self.n_sweeps, self._betas = 1, steady(0)
         self._model, self._parameters = model, parameters
@@ -48,7 +50,6 @@ class FusedContrast:
         # A word bias enters as a hidden bias for each row, which saves a pass over the weights.
         self._machine = machine = replace(model, has_word_bias=False).machine(parameters.named())
         self._has_totals = machine.layers[VISIBLE].totals is not None
-        self._jumps, self._jump_period = not self._restarts and jumps.applies(machine), 1
         if model.has_word_bias:
             hidden_layer = machine.layers[HIDDEN]
             hidden_layer = replace(hidden_layer, bias=hidden_layer.bias.repeat(n_chains, 1))
@@ -56,6 +57,7 @@ class FusedContrast:
         self._chains = chains = CompiledChains(
             machine, n_chains, True, None, batch_size, TRAINING_FIELD_ERROR
         )
+        self._stirrer = Stirrer(chains, GIBBS if self._restarts else sampler)
         self._weights, self._bias = parameters[WEIGHTS].numpy(), parameters[HIDDEN_BIAS].numpy()
         self._visible = chains.state_rows(VISIBLE, model.n_visible)[:batch_size]
         self._hidden = chains.mean_rows(HIDDEN, model.n_hidden)[:batch_size]
@@ -81,7 +83,8 @@ class FusedContrast:
         }
 
     def tensors(self) -> dict[str, Tensor]:
-        return {f"chains{k}": state for k, state in enumerate(self._chains.states)}
+        own = {f"chains{k}": state for k, state in enumerate(self._chains.states)}
+        return own | self._stirrer.tensors()
 
     def __call__(self, batch: Batch, key: int) -> None:
         chains, visible, machine = self._chains, self._visible, self._machine
@@ -102,9 +105,8 @@ class FusedContrast:
                 self._hidden_states[...] = self._hidden
         if len(self._betas) != self.n_sweeps + 1:
             self._betas = steady(self.n_sweeps)
-            self._jump_period = jumps.period(machine, self.n_sweeps * len(self._hidden_states))
-        if self._jumps and key % self._jump_period == 0:
-            jumps.jump(machine, chains.states[HIDDEN], torch.from_numpy(visible), key)
+        if self._stirrer.is_due(key, self.n_sweeps):
+            self._stirrer([*map(torch.from_numpy, (visible, self._hidden))], key, self.n_sweeps)
         chains.run(key, self._betas, HIDDEN)
         if self._is_binary:
             contrast_bits(*crew(len(visible) * self._weights.size), *self._rows, *self._memory)

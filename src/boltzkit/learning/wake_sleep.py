@@ -7,9 +7,9 @@ from typing import Any, final
 import torch
 from torch import Tensor
 
-from boltzkit.inference.chains import Chains
 from boltzkit.inference.keys import derive, generator_on
-from boltzkit.learning.contrast import Negative, contrast_terms
+from boltzkit.learning.contrast import contrast_terms
+from boltzkit.learning.negative import Persistent, Restarted
 from boltzkit.machine import VISIBLE
 from boltzkit.models import dreams
 from boltzkit.models.levels import CausalLevel, Level, as_rows
@@ -40,16 +40,14 @@ class WakeSleep:
     """
 
     def __init__(
-        self, model: Stacked, parameters: Parameters, read: Read, persistent: Chains | None,
+        self, model: Stacked, parameters: Parameters, read: Read, persistent: Persistent | None,
         is_contrastive: bool,
     ) -> None:  # fmt: skip
         self.n_sweeps, self._model, self._parameters, self._read = 1, model, parameters, read
         self._leaves, self._is_contrastive = parameters.leaves(), is_contrastive
-        self._persistent, self._restarted = (
-            Negative(persistent),
-            defaultdict[int, Negative](Negative),
-        )
-        self._kept_size = None if persistent is None else persistent.machine.layers[VISIBLE].size
+        self._persistent = persistent or Restarted()
+        self._restarted = defaultdict[int, Restarted](Restarted)
+        self._kept_size = persistent and persistent.chains.states[VISIBLE].shape[1]
 
     def tensors(self) -> dict[str, Tensor]:
         return self._persistent.tensors()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from boltzkit.inference import laws
+from boltzkit.inference import jumps, laws
 from boltzkit.inference.conditional import clamping_cost
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.inference.keys import generator_on
@@ -36,7 +36,7 @@ def _chain(stack: Stack, data: Tensor, draw: Drawing, n_rounds: int, as_mean: bo
         if number >= n_greedy:
             total += clamped.complete(laws.mean(clamped.machine))
             gain = _importance(stack, proposed) - _importance(stack, path)
-            is_taken = gain + torch.empty_like(gain).exponential_(generator=draw.generator) > 0
+            is_taken = jumps.is_taken(gain, draw.generator)
             pairs = zip(proposed, path, strict=True)
             proposed = [torch.where(is_taken[:, None, None], *pair) for pair in pairs]
         path = proposed

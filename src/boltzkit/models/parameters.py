@@ -21,11 +21,11 @@ class Spec:
     """One parameter. Weights `between` two biases are centred on those units' mean activities.
 
     `directed` weights only feed the second bias. A parameter starts as noise of the size `spread`,
-    and learns at `rate` times the model's rate. One that `is_fixed` is set before training.
+    and `rate` and `decays` multiply the model's. One that `is_fixed` is set before training.
     """
 
     shape: tuple[int, ...]
-    decays: bool = False
+    decays: float = False
     between: tuple[str, str] | None = None
     directed: bool = False
     rate: float = 1.0
@@ -108,7 +108,9 @@ class Parameters:
             self.slope(name).copy_(slope)
 
     def note_means(self, bias: str, states: Tensor) -> None:
-        """Record the mean activity of the units that have this bias."""
+        """Record the mean activity of the units with this bias, if weights are centred on it."""
+        if self.offsets[bias] >= self.n_centred:
+            return
         n_units = self.specs[bias].shape[-1]
         self.view(self.moments[1], bias).copy_(states.reshape(-1, n_units).mean(0))
 

@@ -68,6 +68,10 @@ class Rows:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, chosen=chosen, weights=weights)
 
+    def spread(self, most: int) -> Self:
+        """Up to `most` rows, evenly through the data, which may be sorted."""
+        return self if len(self) <= most else self.subset(np.arange(most) * len(self) // most)
+
     def _raw(self, rows: Indices | slice) -> NDArray[Any]:
         """Coded rows in any numeric type, which may be the user's own memory."""
         part = dense(self.matrix[rows if self.chosen is None else self.chosen[rows]])

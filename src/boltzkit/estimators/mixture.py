@@ -1,0 +1,128 @@
+"""The mixture of independent bits, which is the baseline that deeper models are held against."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import expit
+from torch import Tensor
+
+from boltzkit.estimators import arguments, rbm_fit
+from boltzkit.estimators.base import Job, given
+from boltzkit.estimators.codebook import BERNOULLI
+from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.rbm_likelihood import Doubles
+from boltzkit.estimators.rows import RowEstimator, Sampling
+from boltzkit.fitting.mixture_task import MixtureTask, Passes
+from boltzkit.fitting.task import JOINED, Encore, Settings, Split
+from boltzkit.inference.keys import generator_on
+from boltzkit.inference.totals import Totals
+from boltzkit.kernels.tensors import product
+from boltzkit.models import mixture
+from boltzkit.models.rbm import WEIGHTS, Restricted
+from boltzkit.storage.rows import Rows
+from boltzkit.units import Bernoulli, Categorical
+
+_PASSES, _FEWEST_PASSES, _MOST_COST, _PRIOR_ROWS = 100, 20, 60.0, 1.0
+# A row's log-likelihood differs between components by more, the less certain its columns are.
+_HEAT_PER_NAT = 0.02
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class BernoulliMixture(RowEstimator):
+    """A mixture of `n_components` sets of independent bits, fitted by annealed EM.
+
+    `n_iter` counts EM's passes. `weight_decay` is the number of average rows that each component
+    gets as a prior. See `Estimator` for the other parameters.
+
+    Attributes
+    ----------
+    means_ : array of shape (n_components, n_features)
+    weights_ : array of shape (n_components,)
+    """
+
+    n_components: Any = field(default=10, kw_only=False)
+    learning_rate: Any = field(default="auto", init=False)
+    batch_size: Any = field(default="auto", init=False)
+    n_chains: Any = field(default="auto", init=False)
+    n_gibbs_steps: Any = field(default="auto", init=False)
+    hidden: str = field(default="auto", init=False)
+    covariance: str = field(default="auto", init=False)
+    solver: str = field(default="auto", init=False)
+    sampler: str = field(default="auto", init=False)
+    augment: Any = field(default=None, init=False)
+
+    def _check_own_arguments(self) -> None:
+        self._check_size()
+
+    def _structure(self, coding: Coding) -> Restricted:
+        for kind, columns in coding.book.columns.items():
+            if kind != BERNOULLI:
+                raise ValueError(
+                    f"A BernoulliMixture takes bits or grey levels, but column "
+                    f"{coding.names[columns[0]]!r} is {kind}. Use RBM."
+                )
+        size = int(self.n_components)
+        return Restricted(coding.width, size, Bernoulli(), Categorical((size,)))
+
+    def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
+        model = self._structure(coding)
+        arguments.check_memory(10 * model.n_visible * model.n_hidden, "Fitting this mixture")
+        task = MixtureTask(model, arguments.choose_device(self.device))
+        affordable = int(_MOST_COST / task.update_cost(len(rows), 0))
+        n_passes, seconds = self._length(1, 1, min(max(affordable, _FEWEST_PASSES), _PASSES))
+        is_held = len(split.train) < len(rows)
+        entropy = torch.special.entr(torch.from_numpy(np.append(rows.mean, 1 - rows.mean))).sum()
+        is_scarce = rbm_fit.is_scarce(self, rows.n_effective)
+        searches = self.weight_decay == self.n_iter == "auto" and split.held_out is not None
+        settings = Settings(
+            n_passes, seconds, len(split.train), _HEAT_PER_NAT * float(entropy), 2.0,
+            given(self.weight_decay, _PRIOR_ROWS), (0, 0), searches and is_scarce,
+            encores=(Encore(JOINED, Passes(rows), 0.1, 0.0, False),) * is_held,
+        )  # fmt: skip
+        return Job(coding, task, Split(Passes(split.train), split.held_out), settings, task.arrays)
+
+    @property
+    def means_(self) -> NDArray[np.float32]:
+        return expit(self.components_)
+
+    @property
+    def weights_(self) -> Doubles:
+        return mixture.log_shares(self._tensors())[0].softmax(0).cpu().numpy()
+
+    def _log_joints(self, data: Tensor) -> Tensor:
+        return mixture.log_joints(self._tensors(), data, bool(data.sum().isnan()))
+
+    def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
+        return self._log_joints(data).double().logsumexp(1).cpu().numpy(), np.zeros(len(data))
+
+    def _from_components(self, shares: Tensor, n_each: int, key: int, beta: float = 1.0) -> Tensor:
+        generator, weights = generator_on(shares.device, key), self._tensors()[WEIGHTS]
+        chosen = torch.multinomial(shares, n_each, True, generator=generator).flatten()
+        return Bernoulli().sample(beta * weights.T[chosen], generator)
+
+    def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
+        shares = self._log_joints(data).softmax(1)
+        if draw:
+            return data.where(~data.isnan(), self._from_components(shares, 1, key))
+        return data.where(~data.isnan(), product(shares, self._tensor(self.means_)))
+
+    def _draw(self, n_samples: int, how: Sampling, totals: Totals | None, key: int) -> Tensor:
+        shares = mixture.log_shares({k: how.beta * v for k, v in self._tensors().items()})
+        return self._from_components(shares.softmax(1), n_samples, key, how.beta)
+
+    def transform(self, X: Any) -> NDArray[np.float32]:
+        """The probability of each component, given the values that are present."""
+        return self.predict_proba(X)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float32]:
+        """As `transform`, and always an array."""
+        with self._working():
+            return self._map(self._rows(X), lambda data: self._log_joints(data).softmax(1))
+
+    def predict(self, X: Any) -> NDArray[np.int64]:
+        """The likeliest component of each row."""
+        with self._working():
+            return self._map(self._rows(X), lambda data: self._log_joints(data).argmax(1))

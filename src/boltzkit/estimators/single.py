@@ -1,0 +1,68 @@
+"""What the RBM and the general machine share: each row of data has a weight and a chain."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boltzkit.estimators import arguments, interpretation
+from boltzkit.estimators.codebook import GAUSSIAN
+from boltzkit.estimators.rbm_likelihood import Doubles, whole_rows
+from boltzkit.estimators.rows import RowEstimator
+from boltzkit.inference import gibbs
+from boltzkit.machine import Machine
+from boltzkit.storage.rows import dense
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class SingleMachine(RowEstimator):
+    def _advance(
+        self, machine: Machine, data: Tensor, n_sweeps: int, known: Tensor | None
+    ) -> Tensor:
+        return gibbs.advance(machine, data, n_sweeps, self._fresh_key(), known)
+
+    def free_energy(self, X: Any) -> Doubles:
+        """-log p(v) - log Z for each row, with missing values summed out."""
+        with self._working():
+            return -self._log_marginals(self._rows(X))[0]
+
+    def mutation_effects(self, sequence: Any) -> Doubles:
+        """log p(mutant) - log p(sequence) for every single change, as (site, label).
+
+        The labels are in the order of `categories_`. Several sequences add a first axis.
+        """
+        with self._working():
+            is_text = np.ndim(sequence) == 1 and np.shape(sequence) != (self._coding.width,)
+            is_one = np.ndim(sequence) < 2 and not is_text
+            if is_one and hasattr(sequence, "to_frame") and self._coding.columns:
+                sequence = sequence.to_frame().T.infer_objects()
+            elif is_one:
+                sequence = [list(sequence)]
+            machine, book = self._machine(), self._coding.book
+            effects = self._map(
+                self._rows(sequence), lambda v: interpretation.mutation_effects(machine, book, v)
+            )
+            return effects[0] if is_one else effects
+
+    def gibbs(self, V: Any, n_steps: int = 1, clamp: Any = None) -> NDArray[Any]:
+        """Advance a chain from each row of `V`, with fresh noise on each call.
+
+        `clamp` is a boolean mask, for one row or for all, of the values that must stay as they are.
+        """
+        arguments.check_count("n_steps", n_steps)
+        with self._working():
+            machine, rows = self._machine(), whole_rows(self._rows(V), "V")
+            known = None if clamp is None else self._coding.mask(clamp, V, len(rows))
+            result = np.empty((len(rows), rows.width), np.float32)
+            for places, block in rows.blocks(self._n_features_out):
+                fixed = None if known is None else self._tensor(known[places]) > 0
+                states = self._advance(machine, self._tensor(block), n_steps, fixed)
+                result[places] = states.cpu().numpy()
+            decoded = self._coding.book.decode(result)
+            if known is not None and self._coding.book.means:  # Standardising rounds.
+                reals = self._coding.book.columns[GAUSSIAN]
+                held = known[:, self._coding.book.places[GAUSSIAN]]
+                decoded[:, reals] = np.where(held, dense(rows.matrix[:, reals]), decoded[:, reals])
+            return self._coding.arrange(self._coding.book.labelled(decoded), V)

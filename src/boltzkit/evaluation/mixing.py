@@ -1,0 +1,106 @@
+"""How well a sampler's chains mix."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import fft
+from torch import Tensor
+
+from boltzkit.inference import sampling
+from boltzkit.inference.annealing import Base, Doubles
+from boltzkit.inference.chains import steady
+from boltzkit.inference.gibbs import open_chains
+from boltzkit.inference.keys import derive
+from boltzkit.inference.samplers import GIBBS, SAMPLERS, ParallelTempering
+from boltzkit.inference.tempering import ROUND_SWEEPS, Tempered
+from boltzkit.machine import VISIBLE, Machine
+
+_DIRECTIONS, _AGREEMENT = 3, 1.05
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The worst figures over the log weight and the states' three leading directions.
+
+    `autocorrelation_time` is in sweeps, and `r_hat` is near 1 where all chains agree. The rest is
+    of the ladder: its `betas`, the share of moves taken between them, and the round trips from
+    the base to the model for each chain. With Gibbs, these are what parallel tempering achieves.
+    """
+
+    sampler: str
+    autocorrelation_time: float
+    r_hat: float
+    swap_rates: Doubles
+    round_trips: float
+    betas: Doubles
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.r_hat < _AGREEMENT
+
+
+def _variances(traces: Doubles) -> tuple[float, float]:
+    """Within the chains, and over all of them. `traces` is (chain, time)."""
+    within = float(traces.var(1, ddof=1).mean())
+    return within, within * (1 - 1 / traces.shape[1]) + float(traces.mean(1).var(ddof=1))
+
+
+def split_r_hat(traces: Doubles) -> float:
+    half = traces.shape[1] // 2
+    within, overall = _variances(traces[:, : 2 * half].reshape(-1, half))
+    return 1.0 if overall == 0 else (overall / within) ** 0.5 if within else np.inf
+
+
+def autocorrelation_time(traces: Doubles) -> float:
+    """Geyer's initial monotone sum. Chains that disagree count as correlated for ever."""
+    (within, overall), n_times = _variances(traces), traces.shape[1]
+    if overall == 0:
+        return 1.0
+    spectra = np.abs(fft.rfft(traces - traces.mean(1, keepdims=True), 2 * n_times)) ** 2
+    covariances = fft.irfft(spectra.mean(0))[: n_times - n_times % 2] / (n_times - 1)
+    pairs = (1 - (within - covariances) / overall).reshape(-1, 2).sum(1)
+    return max(1.0, 2 * float(np.minimum.accumulate(pairs).clip(min=0).sum()) - 1)
+
+
+def _gibbs_rounds(machine: Machine, starts: list[Tensor], key: int) -> Iterator[list[Tensor]]:
+    chains = open_chains(machine, len(starts[VISIBLE]))
+    for state, start in zip(chains.states, starts, strict=True):
+        state.copy_(start)
+    for number in itertools.count():
+        chains.run(derive(key, "gibbs", number), steady(1))
+        yield chains.states
+
+
+def diagnose(
+    machine: Machine, base: Base, anchors: Tensor | None, sampler: str, n_chains: int,
+    n_sweeps: int, key: int,
+) -> Mixing:  # fmt: skip
+    """Chains start from annealed samples, so that they lie in all the modes that can be found."""
+    starts = sampling.settled(machine, base, n_chains, key, anchors=anchors)
+    centred = (starts[VISIBLE] - starts[VISIBLE].mean(0)).double()
+    directions = (centred.T @ torch.linalg.eigh(centred @ centred.T)[1][:, -_DIRECTIONS:]).float()
+    n_rounds, kind = -(-n_sweeps // ROUND_SWEEPS), SAMPLERS.get(sampler, ParallelTempering)
+    tempered = Tempered(kind, machine, base, n_chains, key, n_rounds)
+    ladder, n_shown = tempered.sampler, min(n_chains, tempered.sampler.n_chains)
+    for state, start in zip(tempered.states, starts, strict=True):
+        state[:n_shown] = start[:n_shown]
+    ladder.n_trips[:] = ladder.rungs.tried[:] = ladder.rungs.taken[:] = 0
+
+    def follow(rounds: Iterator[list[Tensor]], length: int) -> Doubles:
+        seen = []
+        for states in itertools.islice(rounds, length):
+            even = [None if k % 2 else state[:n_chains] for k, state in enumerate(states)]
+            along = states[VISIBLE][:n_chains] @ directions
+            seen.append(torch.column_stack([machine.log_weight(even), along]))
+        return torch.stack(seen).permute(2, 1, 0).cpu().numpy()
+
+    traces, spacing = follow(tempered.rounds(), n_rounds), ROUND_SWEEPS
+    if sampler not in SAMPLERS:
+        sampler, traces, spacing = GIBBS, follow(_gibbs_rounds(machine, starts, key), n_sweeps), 1
+    return Mixing(
+        sampler, spacing * max(map(autocorrelation_time, traces)), max(map(split_r_hat, traces)),
+        ladder.rungs.rates, float(ladder.n_trips[0]) / ladder.n_chains, ladder.rungs.betas,
+    )  # fmt: skip
