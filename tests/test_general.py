@@ -128,22 +128,29 @@ def test_every_solver_finds_the_law(kind, is_sparse, solver):
     assert -truth.law @ (model.score_samples(truth.rows) - np.log(truth.law)) < 100 / n_rows
 
 
-def test_hidden_units_learn_what_pairs_cannot():
-    rows = np.random.default_rng(0).integers(2, size=(2000, 3))
-    rows[:, 2] = rows[:, 0] ^ rows[:, 1]
-    options = {"n_iter": 100, "learning_rate": 0.1, "weight_decay": 0, "random_state": 0}
-    assert bk.BoltzmannMachine(n_iter=5).fit(rows).score(rows) == pytest.approx(-2.08, abs=0.02)
-    assert bk.BoltzmannMachine(6, **options).fit(2 * rows - 1).score(2 * rows - 1) > -1.6
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_hidden_units_learn_the_law_of_an_rbm(is_sparse):
+    truth = TinyRBM(5, 2, scale=3, seed=4)
+    rows = np.random.default_rng(0).choice(truth.visible, 5000, p=truth.marginal)
+    edges = [(i, j) for i in range(5) for j in range(5, 8)] if is_sparse else None
+    model = bk.BoltzmannMachine(3, edges=edges, n_iter=20, random_state=0).fit(rows)
+    assert truth.marginal @ (np.log(truth.marginal) - model.score_samples(truth.visible)) < 0.02
 
 
 @pytest.mark.parametrize("kind", ["spin", "categorical"])
-def test_l1_finds_the_graph(kind):
-    truth = TinyGraph(kind, 7, 0.3, seed=3)
-    model = bk.BoltzmannMachine(l1=0.03, visible=kind, n_iter=30, random_state=0)
-    found = np.triu(model.fit(truth.draw(10_000)).coupling_strengths(False))
-    true = np.triu(truth.estimator().coupling_strengths(False))
-    assert (found[true > 0.4] > 0).all()
-    assert (found[true == 0] == 0).mean() > 0.9
+def test_l1_reaches_the_optimum_of_the_lasso(kind):
+    truth, l1, n = TinyGraph(kind, 6, 0.3, scale=0.4, seed=3), 0.04, 6
+    rows, options = truth.draw(10_000), {"weight_decay": 0, "validation_fraction": 0}
+    model = bk.BoltzmannMachine(l1=l1, visible=kind, n_iter=60, random_state=0, **options).fit(rows)
+    seen = (rows[:, None] == truth.rows).all(2).mean(0)
+    gradient = truth.units.T * (seen - np.exp(model.score_samples(truth.rows))) @ truth.units
+    slopes, norms = (
+        np.linalg.norm(part.reshape(n, -1, n, len(part) // n), axis=(1, 3))
+        for part in (gradient, model.couplings_)
+    )
+    np.testing.assert_allclose(slopes[norms > 0], l1, atol=0.01)
+    assert slopes[norms == 0].max() < l1 + 0.03
+    assert (norms[np.triu(~truth.joined, 1)] == 0).mean() > 0.7
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])

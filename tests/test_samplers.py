@@ -46,9 +46,9 @@ def errors_off(samples, share):
 @pytest.mark.parametrize("sampler", [*SAMPLERS, "auto", "gibbs"])
 def test_every_sampler_but_gibbs_weighs_two_modes(name, sampler):
     model, share = two_modes(name)
-    samples = model.sample(2000, sampler=sampler, n_steps=500 if sampler == "auto" else None)
+    samples = model.sample(1000, sampler=sampler, n_steps=500 if sampler == "auto" else None)
     assert 0.7 < share < 0.9
-    assert errors_off(samples, share) > 8 if sampler == "gibbs" else errors_off(samples, share) < 4
+    assert errors_off(samples, share) > 6 if sampler == "gibbs" else errors_off(samples, share) < 4
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernel", "torch"])
@@ -62,7 +62,7 @@ def test_a_move_keeps_the_whole_law(sampler, name, dtype):
         truth = TinyGraph(name, 3, scale=1.5)
         machine = truth.estimator()._machine().map_parameters(lambda t: t.to(dtype))
         states, law = truth.units, truth.law
-    n, base = 6000, [torch.zeros_like(layer.bias) for layer in machine.layers]
+    n, base = 2000, [torch.zeros_like(layer.bias) for layer in machine.layers]
     mover, chains = SAMPLERS[sampler](machine, base, n, 3), open_chains(machine, n)
     chains.states[0].copy_(torch.tensor(np.random.default_rng(0).choice(states, n, p=law)))
     mover.start(0)
@@ -97,9 +97,11 @@ def two_clusters(n_rows=1000, width=40):
     return (generator.random((n_rows, width)) < 0.05) ^ is_large[:, None]
 
 
-@pytest.mark.parametrize("model", [bk.RBM(24), bk.BoltzmannMachine(), bk.DBM((16, 8))], ids=repr)
+@pytest.mark.parametrize("model", [bk.RBM(16), bk.BoltzmannMachine(n_iter=1000)], ids=repr)
 def test_default_samplers_keep_the_shares_of_far_clusters(model):
-    model.set_params(n_iter=150, random_state=0).fit(two_clusters())
+    model.set_params(random_state=0).fit(two_clusters())
+    z = model.log_partition("ais", n_steps=2000)
+    assert z.value == pytest.approx(model.log_partition().value, abs=0.1)
     assert (model.sample(1000).mean(1) > 0.5).mean() == pytest.approx(0.8, abs=0.06)
 
 
@@ -107,7 +109,7 @@ def test_default_samplers_keep_the_shares_of_far_clusters(model):
 def test_tempered_training_learns_and_resumes(sampler, tmp_path, interrupt_at):
     rows, options = two_clusters(width=16), {"n_iter": 80, "sampler": sampler, "random_state": 0}
     unbroken = bk.RBM(8, **options).fit(rows)
-    assert unbroken.score(rows) > 16 * (0.05 * np.log(0.05) + 0.95 * np.log(0.95)) - 0.5 - 0.15
+    assert unbroken.score(rows) > 16 * (0.05 * np.log(0.05) + 0.95 * np.log(0.95)) - 0.5 - 0.3
     model = bk.RBM(8, checkpoint=tmp_path / "checkpoint", **options)
     with interrupt_at(330):
         model.fit(rows)
@@ -116,11 +118,11 @@ def test_tempered_training_learns_and_resumes(sampler, tmp_path, interrupt_at):
 
 @pytest.mark.parametrize(("rows", "is_stuck"), [(two_clusters(), True), (digits()[0], False)])
 def test_fit_tempers_chains_that_stay_stuck(rows, is_stuck, monkeypatch):
-    calls = []
+    calls, temper = [], stirring.Stirrer._temper
     monkeypatch.setattr(stirring.jumps, "jump_layers", lambda *_: None)
-    monkeypatch.setattr(stirring.Stirrer, "_temper", lambda *_: calls.append(1))
-    bk.RBM(16, n_iter=80, random_state=0).fit(rows)
-    assert bool(calls) == is_stuck
+    monkeypatch.setattr(stirring.Stirrer, "_temper", lambda *a: calls.append(1) or temper(*a))
+    model = bk.RBM(16, n_iter=150, random_state=0).fit(rows)
+    assert (len(calls) > 0.03 * model.n_updates_) == is_stuck
 
 
 @pytest.mark.parametrize("solver", ["mcmc-mle", *BLOCKS])

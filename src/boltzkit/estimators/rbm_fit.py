@@ -21,7 +21,7 @@ from boltzkit.units import Counts
 if TYPE_CHECKING:
     from boltzkit.estimators.rbm import RBM
 
-_BATCH_SIZE, _RATE, _FALL = 100, 8e-3, 2.0
+_BATCH_SIZE, _RATE, _FALL, _TAIL = 100, 8e-3, 2.0, 0.15
 _SWEEPS, _ONLINE_SWEEPS, _BAG_SWEEPS = (2, 18), (5, 5), (2, 4)
 # Whitened real values start close to their optimum.
 _REAL_EPOCHS = 0.3
@@ -132,6 +132,7 @@ def fit_settings(model: "RBM", task: RowTask, split: Split, rows: Rows) -> Setti
     return Settings(
         n_updates, seconds, batch_size, given(model.learning_rate, rate), _FALL,
         given(model.weight_decay, decay), sweeps, searches, encores=tuple(encores),
+        tail=_TAIL * task.method.is_persistent,
     )  # fmt: skip
 
 

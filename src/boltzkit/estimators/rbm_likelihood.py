@@ -151,7 +151,9 @@ class RowDensity(LayeredEstimator):
                 starts = self._starts(self._tensor(rows.take(chosen)), key)
             base = self._base(machine)
             key, anchors = derive(key, "log Z"), self._tensors().get(ANCHORS)
-            by_ais = partition.annealed(machine, base, key, n_steps, n_chains, starts)
+            by_ais = partition.annealed(
+                machine, base, key, n_steps, n_chains, starts, anchors=anchors
+            )
             return partition.anchored(machine, anchors if method == "auto" else None, key, by_ais)
 
     def _log_z(self) -> Estimate | Ladder:

@@ -75,7 +75,7 @@ class Fit:
 
     def restore(self, record: dict[str, Any], arrays: Arrays) -> None:
         self.record = replace(Record(**record), position=Position(**record["position"]))
-        self._restored, self._started = dict(arrays), self._started - self.record.seconds
+        self._restored, self._started = arrays, self._started - self.record.seconds
 
     def run(self) -> None:
         with deferred_interrupt() as self._interrupt:
@@ -114,9 +114,8 @@ class Fit:
         # The margin pays for the stage's last point on the curve.
         seconds = max(1e-6, 0.985 * (settings.seconds - self.seconds) * share)
         n_updates = max(1, settings.n_updates * share)
-        return Schedule(
-            n_updates, seconds, settings.rate, settings.fall, weight_decay, settings.n_sweeps
-        )
+        rates = settings.rate, settings.fall, weight_decay
+        return Schedule(n_updates, seconds, *rates, settings.n_sweeps, settings.tail)
 
     def _search_decay(self) -> float:
         """Walk a ladder of decays uphill, then fit a parabola through the best three."""
@@ -146,11 +145,9 @@ class Fit:
             self._rule, own = task.learner(data, self.settings.batch_size, self.key)
             self._optimiser = self.settings.optimiser() if self.settings.optimiser else own
         if self._restored:
-            # What a rule has learned may give it more state, such as a ladder of replicas.
-            while names := (tensors := self._tensors()).keys() & self._restored.keys():
-                for key in names:
-                    saved = torch.from_numpy(self._restored.pop(key))
-                    tensors[key].copy_(saved.view(tensors[key].shape))
+            for key, tensor in self._tensors().items():
+                if key in self._restored:
+                    tensor.copy_(torch.from_numpy(self._restored[key]).view(tensor.shape))
             self._optimiser.n_steps, self._restored = record.n_steps, {}
         return Schedule(**record.schedule)
 

@@ -58,6 +58,7 @@ class Settings:
     keep_best: bool = False
     encores: tuple[Encore, ...] = ()
     optimiser: Callable[[], Optimiser] | None = None
+    tail: float = 0.0
 
 
 class Task(ABC):

@@ -33,7 +33,7 @@ def applies(machine: Machine) -> bool:
 def period(machine: Machine, n_sweeps: int) -> int:
     """The updates from one jump to the next, where all chains together make `n_sweeps` in each."""
     visible, least = machine.layers[VISIBLE], _SHORTEST_PERIOD
-    if isinstance(visible.units, Bernoulli | Spin):
+    if isinstance(visible.units, Bernoulli | Spin) and machine.graph is None:
         least = min(max(_BIT_SWEEPS // n_sweeps, _BIT_PERIODS[0]), _BIT_PERIODS[1])
     # Wide rows cost more, and gain less.
     return max(least, visible.n_units // _UNITS_PER_UPDATE)
@@ -106,11 +106,13 @@ def anchors_of(machine: Machine, data: list[Tensor]) -> Tensor:
     return machine.layers[-1].units.sample(_drives(machine, chosen), _generator(rows, 0))
 
 
-def share_out(machine: Machine, states: list[Tensor], anchors: Tensor, key: int) -> None:
+def share_out(
+    machine: Machine, states: list[Tensor], anchors: Tensor, key: int, n_jumps: int = _SHARING_JUMPS
+) -> None:
     """Bring annealed chains to their clusters in the right shares."""
     machine, generator = machine.folded(), _generator(anchors, key)
     odd, rows = torch.cat(_jumping(states), 1), _rows_for(machine, anchors, generator)
-    for number in range(_SHARING_JUMPS):
+    for number in range(n_jumps):
         jump(machine, odd, rows, derive(key, number))
     _spread(_rows_for(machine, odd, generator), states[::2])
 

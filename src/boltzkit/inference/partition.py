@@ -15,6 +15,7 @@ from boltzkit.machine import Machine
 N_CHAINS = 128
 _TOLERANCE = 0.05
 _FIRST_STEPS = 1000
+_TRIAL_DRAWS, _USEFUL_ESS = 500, 4
 # AIS stops lengthening at this many steps, or when a run would cost this many weight visits.
 _MOST_STEPS = 100_000
 _MOST_WORK = 3e12
@@ -46,6 +47,11 @@ def exact(machine: Machine) -> Estimate:
     return Estimate(float(enumeration.log_partition(machine)), 0.0, np.inf, "exact")
 
 
+def _around(machine: Machine, anchors: Tensor, key: int, n_draws: int) -> Estimate:
+    log_weights = jumps.log_weights(machine, anchors, n_draws, key).double().cpu().numpy()
+    return _summary(Weights(log_weights[None]), "importance")
+
+
 def annealed(
     machine: Machine,
     base: Base,
@@ -55,13 +61,17 @@ def annealed(
     starts: Tensor | None = None,
     tolerance: float = _TOLERANCE,
     most_work: float = _MOST_WORK,
+    anchors: Tensor | None = None,
 ) -> Estimate:
     """AIS, or from `starts` reverse AIS. Without `n_steps`, run until the error is small."""
+    if anchors is not None and _around(machine, anchors, key, _TRIAL_DRAWS).ess < _USEFUL_ESS:
+        anchors = None  # Jumps would all be refused.
 
     def run(length: int) -> Estimate:
         own_key = derive(key, length)
         if starts is None:
-            return _summary(annealing.anneal(machine, base, own_key, length, n_chains)[0], "ais")
+            weights, _ = annealing.anneal(machine, base, own_key, length, n_chains, None, anchors)
+            return _summary(weights, "ais")
         weights = annealing.anneal_back(machine, base, own_key, length, starts)
         return _summary(weights, "reverse-ais", -1)
 
@@ -83,10 +93,9 @@ def anchored(
     """
     if anchors is None:
         return by_ais
-    weights = Weights(
-        jumps.log_weights(machine, anchors, n_draws, key).double().cpu().numpy()[None]
+    return max(
+        by_ais, _around(machine, anchors, key, n_draws), key=lambda z: z.value - 2 * z.stderr
     )
-    return max(by_ais, _summary(weights, "importance"), key=lambda z: z.value - 2 * z.stderr)
 
 
 @dataclass(frozen=True)

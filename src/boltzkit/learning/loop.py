@@ -9,7 +9,7 @@ from torch import Tensor
 from boltzkit.kernels.compiler import clock
 from boltzkit.learning.contrast import Rule
 
-_WARM_UP = 100
+_WARM_UP, _TAIL_FALL = 100, 3
 
 
 class Optimiser(Protocol):
@@ -29,6 +29,9 @@ class Schedule:
 
     After a warm-up the rate falls as `(1 - progress) ** fall`. The number of sweeps rises from
     the first of `n_sweeps` to the second, because chains mix more slowly as the weights grow.
+
+    In the last `tail` of the run it falls faster still. A step moves the odds between far modes by
+    thousands of times its size, so they settle only at rates far below any that learn.
     """
 
     n_updates: float
@@ -37,6 +40,11 @@ class Schedule:
     fall: float
     weight_decay: float
     n_sweeps: tuple[int, int]
+    tail: float = 0.0
+
+    def share_of_rate(self, progress: float) -> float:
+        left = 1 - progress
+        return left**self.fall * (1.0 if left >= self.tail else (left / self.tail) ** _TAIL_FALL)
 
 
 @dataclass
@@ -65,7 +73,7 @@ def train(
         rule(next(batches), key + position.update)
         position.update += 1
         warmth = min(1, (position.update if schedule.fall else optimiser.n_steps + 1) / warm_up)
-        optimiser.step(schedule.rate * warmth * (1 - position.progress) ** schedule.fall)
+        optimiser.step(schedule.rate * warmth * schedule.share_of_rate(position.progress))
         position.seconds = clock() - start
         done = max(position.update / schedule.n_updates, position.seconds / schedule.seconds)
         position.progress = min(1.0, done)

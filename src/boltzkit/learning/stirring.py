@@ -3,6 +3,8 @@
 A tempering sampler moves a few of the chains in each update, which about doubles its cost.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,35 +12,44 @@ from torch import Tensor
 from boltzkit.inference import annealing, jumps
 from boltzkit.inference.annealing import Base
 from boltzkit.inference.chains import Chains
+from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.keys import derive, generator_on
-from boltzkit.inference.samplers import GIBBS, SAMPLERS, ParallelTempering, Sampler
+from boltzkit.inference.samplers import GIBBS, SAMPLERS, Sampler, TemperedTransitions
 from boltzkit.inference.tempering import ROUND_SWEEPS, first_rungs
 from boltzkit.machine import VISIBLE
 
-_WATCH_PERIOD, _TUNING_PERIOD, _NEWS_SHARE, _BASE_ROWS = 50, 100, 0.2, 100.0
-_STUCK = 0.5
+_TUNING_PERIOD, _NEWS_SHARE, _BASE_ROWS = 100, 0.3, 100.0
+# Watching takes this share of the time. Its rough seconds are those of its sweeps, and these.
+_WATCH_SHARE, _WATCH_COST, _UPDATE_COST, _SHORTEST_WATCH = 0.025, 8e-4, 2e-5, 25
+# A correlation from one watch to the next, and a gain in nats that no mixing chain would meet.
+_STUCK, _MISSED, _ALARM_MOVES = 0.4, 15.0, 50
+_MEMORY, _N_WATCHES, _N_TEMPERED, _ALARM = range(4)
 
 
 class Stirrer:
-    """With the "auto" `sampler` chains are offered jumps, and tempered once they seem stuck."""
+    """With the "auto" `sampler`, chains are offered jumps and now and then a tempered transition.
+
+    Those take half the time while chains are stuck, and after one finds a mode that they missed.
+    """
 
     def __init__(self, chains: Chains, sampler: str) -> None:
         machine, n_chains = chains.machine, len(chains.states[VISIBLE])
         self._chains, self._is_auto = chains, sampler == "auto"
         self._is_idle = sampler == GIBBS or not jumps.applies(machine)
-        self._kind, self._n_rungs = SAMPLERS.get(sampler, ParallelTempering), first_rungs(machine)
+        self._kind, self._n_rungs = SAMPLERS.get(sampler, TemperedTransitions), first_rungs(machine)
         self._n_moved = min(n_chains, max(2, n_chains // self._kind.cost(self._n_rungs)))
-        self._jump_periods: dict[int, int] = {}
+        self._known_periods: dict[int, tuple[int, int]] = {}
         self._means = [torch.zeros_like(layer.bias[:1]) for layer in machine.layers]
+        self._direction = torch.ones_like(chains.states[VISIBLE][0])
         self._before = torch.zeros_like(chains.states[VISIBLE])
-        self._direction = torch.ones_like(self._before[0])
-        # The chains' correlation over a watch, the watches, and the updates with tempering.
-        self._facts = np.array([0.0, 0.0, 0.0 if self._is_auto else 1.0])
+        self._facts = np.zeros(4)
         self._sampler: Sampler | None = None
 
-    @property
-    def is_tempering(self) -> bool:
-        return bool(self._facts[2])
+    def _tempers_at(self, key: int, watch: int) -> bool:
+        if not self._is_auto:
+            return True
+        is_needed = self._facts[_MEMORY] > _STUCK or self._facts[_ALARM] > 0
+        return bool(is_needed) and key % math.ceil(watch * _WATCH_SHARE) == 0
 
     def _opened(self) -> Sampler:
         if self._sampler is None:
@@ -51,7 +62,7 @@ class Stirrer:
             return {}
         own = {"before": self._before, "direction": self._direction}
         own["facts"] = torch.from_numpy(self._facts)
-        own |= self._opened().tensors() if self.is_tempering else {}
+        own |= {} if self._is_auto else self._opened().tensors()
         own |= {f"means{k}": mean for k, mean in enumerate(self._means)}
         return {f"stirring_{name}": tensor for name, tensor in own.items()}
 
@@ -59,60 +70,68 @@ class Stirrer:
         counts = [_BASE_ROWS] * len(self._means)
         return annealing.base_from_means(self._chains.machine, self._means, counts)
 
-    def _jumps_at(self, key: int, n_sweeps: int) -> bool:
-        if n_sweeps not in self._jump_periods:
-            n_all = n_sweeps * len(self._before)
-            self._jump_periods[n_sweeps] = jumps.period(self._chains.machine, n_all)
-        return self._is_auto and key % self._jump_periods[n_sweeps] == 0
+    def _periods(self, n_sweeps: int) -> tuple[int, int]:
+        """The updates from one jump to the next, and from one watch to the next."""
+        if n_sweeps not in self._known_periods:
+            machine, n_chains = self._chains.machine, len(self._before)
+            cost, n_tempered = sweep_cost(machine), self._n_moved * self._kind.cost(self._n_rungs)
+            of_watch = _WATCH_COST + cost * n_tempered * ROUND_SWEEPS
+            of_update = _UPDATE_COST + cost * n_chains * (n_sweeps + 3)
+            watch = max(_SHORTEST_WATCH, math.ceil(of_watch / of_update / _WATCH_SHARE))
+            self._known_periods[n_sweeps] = jumps.period(machine, n_sweeps * n_chains), watch
+        return self._known_periods[n_sweeps]
 
     def is_due(self, key: int, n_sweeps: int) -> bool:
         if self._is_idle:
             return False
-        return self.is_tempering or key % _WATCH_PERIOD == 0 or self._jumps_at(key, n_sweeps)
+        jump, watch = self._periods(n_sweeps)
+        return key % jump == 0 or key % watch == 0 or self._tempers_at(key, watch)
 
     def __call__(self, data: list[Tensor], key: int, n_sweeps: int) -> None:
         """`data` has the states or the means of each layer on a batch."""
-        if self._jumps_at(key, n_sweeps):
+        (jump, watch), facts = self._periods(n_sweeps), self._facts
+        if self._is_auto and key % jump == 0:
             jumps.jump_layers(self._chains.machine, self._chains.states, data, key)
-        if key % _WATCH_PERIOD == 0 or (self.is_tempering and not self._facts[1]):
+        if is_watching := key % watch == 0 or not (self._is_auto or facts[_N_WATCHES]):
             self._watch(data)
-        if self.is_tempering:
-            self._temper(derive(key, "temper"), n_sweeps)
+        if is_watching or self._tempers_at(key, watch):
+            gain = self._temper(derive(key, "temper"), n_sweeps)
+            facts[_ALARM] = _ALARM_MOVES if gain > _MISSED else max(0, facts[_ALARM] - 1)
 
     def _watch(self, data: list[Tensor]) -> None:
         """Chains are stuck if they keep their places along the data's leading direction."""
-        self._facts[1] += 1
+        self._facts[_N_WATCHES] += 1
         for mean, rows in zip(self._means, data, strict=True):
-            mean.lerp_(rows.mean(0, keepdim=True), max(_NEWS_SHARE, 1 / self._facts[1]))
+            mean.lerp_(rows.mean(0, keepdim=True), max(_NEWS_SHARE, 1 / self._facts[_N_WATCHES]))
         centred, now = data[VISIBLE] - self._means[VISIBLE], self._chains.states[VISIBLE]
         pull = centred.T @ (centred @ self._direction)
-        self._direction.lerp_(pull / pull.norm().clamp(min=1e-20), 0.5)
+        self._direction.copy_(pull / pull.norm().clamp(min=1e-20) + 1e-6)
         places = torch.stack([now @ self._direction, self._before @ self._direction])
         self._before.copy_(now)
         if len(now) > 2:
             memory = float(torch.corrcoef(places)[0, 1].nan_to_num())
-            self._facts[0] += _NEWS_SHARE * (memory - self._facts[0])
-        if self._is_auto and not self.is_tempering and self._facts[0] > _STUCK:
-            self._facts[2] = 1
+            self._facts[_MEMORY] += _NEWS_SHARE * (memory - self._facts[_MEMORY])
 
-    def _temper(self, key: int, n_sweeps: int) -> None:
+    def _temper(self, key: int, n_sweeps: int) -> float:
+        """Move some chains, and return the largest gain in log weight that any was offered."""
         sampler, machine, states = self._opened(), self._chains.machine, self._chains.states
         sampler.chains.load(machine, self._base())
         sampler.chains.refresh()
-        if self._facts[2] == 1:
+        if not self._facts[_N_TEMPERED]:
             sampler.start(key)
-        self._facts[2] += 1
+        self._facts[_N_TEMPERED] += 1
         generator = generator_on(states[VISIBLE].device, key)
-        chosen = torch.randperm(len(self._before), generator=generator, device=generator.device)
-        moved = [state[chosen[: self._n_moved]] for state in states]
-        for number in range(max(1, n_sweeps // ROUND_SWEEPS)):
-            sampler.advance(moved, derive(key, number), min(n_sweeps, ROUND_SWEEPS), adapts=True)
-        for k, state in enumerate(states):
-            new = (
-                machine.layers[k].units.sample(machine.field(k, moved), generator)
-                if k % 2
-                else moved[k]
+        order = torch.randperm(len(self._before), generator=generator, device=generator.device)
+        chosen = order[: self._n_moved]
+        moved, gain = [state[chosen] for state in states], -math.inf
+        for number in range(max(1, n_sweeps // (2 * ROUND_SWEEPS))):
+            sampler.advance(moved, derive(key, number), ROUND_SWEEPS, adapts=True)
+            gain = max(gain, sampler.rungs.last_gain)
+        for k, (layer, state) in enumerate(zip(machine.layers, states, strict=True)):
+            is_summed = k % 2
+            state[chosen] = (
+                layer.units.sample(machine.field(k, moved), generator) if is_summed else moved[k]
             )
-            state[chosen[: self._n_moved]] = new
-        if self._facts[2] % _TUNING_PERIOD == 0:
+        if self._facts[_N_TEMPERED] % _TUNING_PERIOD == 0:
             sampler.tune()
+        return gain

@@ -13,4 +13,4 @@ SAMPLERS: dict[str, type[Sampler]] = {
     "adaptive": AdaptiveTempering,
 }
 
-__all__ = ["GIBBS", "SAMPLERS", "ParallelTempering", "Sampler"]
+__all__ = ["GIBBS", "SAMPLERS", "ParallelTempering", "Sampler", "TemperedTransitions"]
