@@ -1,8 +1,10 @@
 import contextlib
 import itertools
+import os
 import signal
 
 import pytest
+import torch
 from hypothesis import settings
 
 from boltzkit.fitting import run
@@ -13,6 +15,17 @@ from tests.oracle import digits
 # The first example of a property may have to compile kernels.
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Only `-m gpu` uses CUDA. Otherwise Triton's kernels run under its interpreter."""
+    if not config.option.markexpr.startswith("gpu"):
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device, and `pytest -m gpu`")
 
 
 @pytest.fixture

@@ -122,7 +122,7 @@ def test_fit_tempers_chains_that_stay_stuck(rows, is_stuck, monkeypatch):
     monkeypatch.setattr(stirring.jumps, "jump_layers", lambda *_: None)
     monkeypatch.setattr(stirring.Stirrer, "_temper", lambda *a: calls.append(1) or temper(*a))
     model = bk.RBM(16, n_iter=150, random_state=0).fit(rows)
-    assert (len(calls) > 0.03 * model.n_updates_) == is_stuck
+    assert (len(calls) > 0.02 * model.n_updates_) == is_stuck
 
 
 @pytest.mark.parametrize("solver", ["mcmc-mle", *BLOCKS])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from boltzkit.couplings import Coupling, Dense, Sparse
 from boltzkit.kernels.draws import NEVER
+from boltzkit.kernels.tensors import wide, wide_sum
 from boltzkit.units import Counts, Gaussian, Mixed, Units
 from boltzkit.units.whitening import Whitening
 
@@ -192,7 +193,7 @@ class Machine:
         """The machines that are left when the `known` columns hold `data`."""
         visible = self.sized_like(data.masked_fill(known, 0)).layers[VISIBLE]
         fixed = self.encode(data.masked_fill(~known, torch.nan)).nan_to_num()
-        own = fixed.new_zeros(len(fixed), dtype=torch.float64) + self.log_jacobian()
+        own = wide(fixed.new_zeros(len(fixed))) + self.log_jacobian()
         if (whitening := self.whitening) is not None:
             is_free = ~whitening.own(known)
             basis, volume = whitening.free_directions(is_free)
@@ -295,4 +296,4 @@ class Clamped(NamedTuple):
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).sum(-1, dtype=torch.float64)
+    return wide_sum(first * second)

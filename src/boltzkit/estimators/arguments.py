@@ -101,7 +101,7 @@ def choose_device(device: Any) -> torch.device:
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.zeros(0, dtype=torch.float64, device=device).device
+        return torch.zeros(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(
             f"device={device!r} cannot be used: {str(error).splitlines()[0]}"

@@ -258,6 +258,7 @@ class Estimator(BaseEstimator, ABC):
                 part.prepare()
             if settings.inherits_decay:
                 settings = replace(settings, weight_decay=done[0].weight_decay)
+            settings = replace(settings, polishes=is_last)
             if is_last and self.max_time:
                 spent = sum(outcome.seconds for outcome in done)
                 settings = replace(settings, seconds=self.max_time - spent)

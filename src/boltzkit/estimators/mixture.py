@@ -96,7 +96,7 @@ class BernoulliMixture(RowEstimator):
         return mixture.log_joints(self._tensors(), data, bool(data.sum().isnan()))
 
     def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
-        return self._log_joints(data).double().logsumexp(1).cpu().numpy(), np.zeros(len(data))
+        return self._log_joints(data).cpu().double().logsumexp(1).numpy(), np.zeros(len(data))
 
     def _from_components(self, shares: Tensor, n_each: int, key: int, beta: float = 1.0) -> Tensor:
         generator, weights = generator_on(shares.device, key), self._tensors()[WEIGHTS]

@@ -14,10 +14,9 @@ from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.sequence_base import SequenceEstimator
 from boltzkit.estimators.sequence_fit import Supply
 from boltzkit.fitting import thesis
-from boltzkit.fitting.levels import draw_bits
 from boltzkit.fitting.stack_task import StackTask
 from boltzkit.storage.order import Indices
-from boltzkit.storage.rows import Rows
+from boltzkit.storage.rows import Rows, draw_bits
 from boltzkit.storage.sequences import Sequences, spans
 
 if TYPE_CHECKING:

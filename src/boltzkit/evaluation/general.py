@@ -14,6 +14,7 @@ from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.gibbs import Streams
 from boltzkit.inference.keys import derive, streams_for
 from boltzkit.inference.partition import Effort
+from boltzkit.kernels.tensors import wide
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.general import General
 
@@ -27,7 +28,7 @@ def _kinds_of_row(model: General, data: Tensor) -> tuple[Tensor, Tensor]:
 def log_marginals(
     model: General, machine: Machine, data: Tensor, key: int, effort: Effort
 ) -> tuple[Doubles, Doubles]:
-    (whole, others), found = _kinds_of_row(model, data), data.new_empty(2, len(data)).double()
+    (whole, others), found = _kinds_of_row(model, data), wide(data.new_empty(2, len(data)))
     if len(others):
         both = likelihood.log_marginals(machine, model.padded(data[others]), key, effort)
         found[:, others] = torch.stack([*map(torch.from_numpy, both)]).to(found)

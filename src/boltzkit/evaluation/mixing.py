@@ -80,8 +80,10 @@ def diagnose(
 ) -> Mixing:  # fmt: skip
     """Chains start from annealed samples, so that they lie in all the modes that can be found."""
     starts = sampling.settled(machine, base, n_chains, key, anchors=anchors)
-    centred = (starts[VISIBLE] - starts[VISIBLE].mean(0)).double()
-    directions = (centred.T @ torch.linalg.eigh(centred @ centred.T)[1][:, -_DIRECTIONS:]).float()
+    centred = (starts[VISIBLE] - starts[VISIBLE].mean(0)).cpu().double()
+    directions = (centred.T @ torch.linalg.eigh(centred @ centred.T)[1][:, -_DIRECTIONS:]).to(
+        starts[VISIBLE]
+    )
     n_rounds, kind = -(-n_sweeps // ROUND_SWEEPS), SAMPLERS.get(sampler, ParallelTempering)
     tempered = Tempered(kind, machine, base, n_chains, key, n_rounds)
     ladder, n_shown = tempered.sampler, min(n_chains, tempered.sampler.n_chains)

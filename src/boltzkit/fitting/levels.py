@@ -13,7 +13,7 @@ from boltzkit.learning.gaps import GapFiller
 from boltzkit.models.levels import RECOGNITION
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, numbered
-from boltzkit.storage.rows import Block, Code, Rows
+from boltzkit.storage.rows import Block, Code, Rows, draw_bits
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,6 @@ class _Lift:
         data, machine = torch.from_numpy(coded).to(self.task.parameters.values), self.task.machine
         data = GapFiller()(machine, data, 0) if data.sum().isnan() else data
         return torch.sigmoid(self.gain * machine.drive(data)).cpu().numpy()
-
-
-def draw_bits(means: Block, generator: np.random.Generator) -> Block:
-    return (generator.random(means.shape, np.float32) < means).astype(np.float32)
 
 
 def lifted(rows: Rows, task: RBMTask, gain: int = 1) -> Rows:

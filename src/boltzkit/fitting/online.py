@@ -8,6 +8,7 @@ from torch import Tensor
 
 from boltzkit.fitting.task import Settings, Task
 from boltzkit.inference.keys import derive
+from boltzkit.kernels.gpu.replay import recordable
 from boltzkit.learning.contrast import Rule
 from boltzkit.learning.loop import Position, Schedule, train
 
@@ -30,6 +31,10 @@ class Online:
 
     def learn(self, data: Any, settings: Settings, form: object) -> None:
         """One pass over `data`. The rule is rebuilt, keeping its chains, when `form` changes."""
+        with recordable(self.task.parameters.device):
+            self._learn(data, settings, form)
+
+    def _learn(self, data: Any, settings: Settings, form: object) -> None:
         key = derive(self.key, "online", self.n_updates)
         size, n_batches = data.one_pass(settings.batch_size, key)
         if (size, form) != self._form:
@@ -40,8 +45,8 @@ class Online:
                 for name, tensor in rule.tensors().items():
                     if name in (old := self._rule.tensors()) and old[name].shape == tensor.shape:
                         tensor.copy_(old[name])
-            self._rule, self._form = rule, (size, form)
-        batches = data.batches(size, key, 0)
+            self._rule, self._form = self.task.on_device(rule), (size, form)
+        batches = self.task.batches(data, size, key, 0)
         rate = settings.rate * math.sqrt(min(1, size / settings.batch_size))
         schedule = Schedule(1, math.inf, rate, 0, settings.weight_decay, settings.n_sweeps)
         while n_batches > 0:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from boltzkit.fitting import covariance
 from boltzkit.fitting.solvers import COMPOSITE, MCMC_MLE, PSEUDO, Method
@@ -16,6 +17,7 @@ from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.partition import Effort, Estimate
 from boltzkit.inference.samplers import SAMPLERS
 from boltzkit.inference.totals import Climb, Ladder, highest, totals_of
+from boltzkit.learning import balancing
 from boltzkit.learning.contrast import Rule
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
@@ -24,7 +26,7 @@ from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Batch, Rows
 
 PEAKS, ANCHORS = "peaks", "anchors"
-_SCORED_ROWS = 500
+_SCORED_ROWS, _BALANCED_ROWS = 500, 1000
 _CURVE_CHAINS, _CURVE_STEPS = 32, 200
 # Rough seconds, for each weight, of an estimate of log Z from the anchors.
 _ANCHORED_COST = 3e-8
@@ -74,10 +76,10 @@ class RowTask(Task):
         return torch.tensor(array, dtype=self.parameters.dtype, device=self.parameters.device)
 
     def _batch(self, batch: Batch) -> Tensor:
-        return self._tensor(batch[0][batch[1]])
+        return torch.as_tensor(batch[0][batch[1]]).to(self.parameters.values)
 
-    def _some_rows(self, rows: Rows) -> Tensor:
-        block = rows.spread(200).take(slice(None))
+    def _some_rows(self, rows: Rows, most: int = 200) -> Tensor:
+        block = rows.spread(most).take(slice(None))
         return self._tensor(np.where(np.isnan(block), rows.mean, block))
 
     def _start_chains(self, rule: Rule, rows: Rows) -> None:
@@ -118,6 +120,24 @@ class RowTask(Task):
         if not jumps.applies(machine := self.machine):
             return None
         return jumps.anchors_of(machine, self._means(self._some_rows(rows)))
+
+    def polishing_cost(self, budget: float) -> float:
+        machine = self.machine
+        is_own = machine.layers[VISIBLE].bias is self.parameters[VISIBLE_BIAS]
+        if self.method.sampler != "auto" or not (is_own and jumps.applies(machine)):
+            return 0.0
+        least, most = balancing.cost_range(machine)
+        return min(budget, most) * (budget >= least)
+
+    def polish(self, data: Rows, key: int, budget: float) -> None:
+        machine, rows = self.machine, self._means(self._some_rows(data, _BALANCED_ROWS))[VISIBLE]
+        # A graph's hidden units are in its one layer, and keep their biases.
+        spare = 0, rows.shape[1] - data.width
+        directions = pad(balancing.leading_directions(rows[:, : data.width], key), (0, 0, *spare))
+        if directions.numel() and balancing.is_stuck(machine, rows, directions, key):
+            mean = pad(machine.encode(self._tensor(data.mean[None])), spare)
+            starts = self.base(data), self.anchors(data)
+            balancing.balance(machine, *starts, mean, directions, key, budget)
 
     def fix(self, data: Rows, key: int) -> None:
         self.parameters.assign(covariance.for_rows(self.model, data, key))

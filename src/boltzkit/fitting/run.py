@@ -19,14 +19,15 @@ from boltzkit.fitting.progress import Show
 from boltzkit.fitting.task import Settings, Split, Task
 from boltzkit.inference.keys import derive
 from boltzkit.kernels.compiler import clock
+from boltzkit.kernels.gpu.replay import recordable
 from boltzkit.learning.loop import Position, Schedule, train
 from boltzkit.storage.model_file import Arrays
 
 CHECKPOINT_SECONDS = 30.0
 _CHORE_SECONDS = 0.1
-_TRIAL_SHARE, _CURVE_SHARE = 0.1, 0.05
+_TRIAL_SHARE, _CURVE_SHARE, _POLISHING_SHARE = 0.1, 0.05, 0.08
 _MOST_TRIALS, _DECAY_FACTOR, _MOST_POINTS = 6, 3.0, 20
-_MAIN, _TRIAL = "training", "trying weight decay"
+_MAIN, _TRIAL, _POLISHED = "training", "trying weight decay", "polished"
 
 
 @dataclass
@@ -58,6 +59,9 @@ class Fit:
         self._restored: Arrays = {}
         self._best = task.parameters.values.clone() if settings.keep_best else torch.zeros(0)
         self._next_chore = self._last_save = clock()
+        cost = task.update_cost(settings.batch_size, sum(settings.n_sweeps) / 2)
+        self._cost = min(cost * settings.n_updates, settings.seconds)
+        self._polishing = settings.polishes and task.polishing_cost(_POLISHING_SHARE * self._cost)
 
     def _tensors(self) -> dict[str, Tensor]:
         values = {"values": self.task.parameters.values}
@@ -78,7 +82,7 @@ class Fit:
         self._restored, self._started = arrays, self._started - self.record.seconds
 
     def run(self) -> None:
-        with deferred_interrupt() as self._interrupt:
+        with deferred_interrupt() as self._interrupt, recordable(self.task.parameters.device):
             self.task.fix(self.split.train, self.key)
             if self.settings.search_decay:
                 self.weight_decay = self._search_decay()
@@ -96,6 +100,10 @@ class Fit:
                 if length:
                     self._stage(encore.name, schedule, encore.data, encore.keeps_held_out)
                 left += encore.share
+            if self._polishing and _POLISHED not in self.record.finished:
+                data = encores[-1].data if encores else self.split.train
+                self.task.polish(data, derive(self.key, _POLISHED), self._polishing)
+                self.record.finished[_POLISHED] = 0.0
             if self._save:
                 self._save(self)
 
@@ -112,7 +120,7 @@ class Fit:
         """A stage with this share of the updates, or of the time that is left."""
         settings = self.settings
         # The margin pays for the stage's last point on the curve.
-        seconds = max(1e-6, 0.985 * (settings.seconds - self.seconds) * share)
+        seconds = max(1e-6, 0.985 * (settings.seconds - self._polishing - self.seconds) * share)
         n_updates = max(1, settings.n_updates * share)
         rates = settings.rate, settings.fall, weight_decay
         return Schedule(n_updates, seconds, *rates, settings.n_sweeps, settings.tail)
@@ -142,7 +150,8 @@ class Fit:
             record.n_before = record.n_before + record.position.update if is_encore else 0
             record.stage, record.schedule, record.position = name, asdict(schedule), Position()
         if not is_encore or self._restored:
-            self._rule, own = task.learner(data, self.settings.batch_size, self.key)
+            rule, own = task.learner(data, self.settings.batch_size, self.key)
+            self._rule = task.on_device(rule)
             self._optimiser = self.settings.optimiser() if self.settings.optimiser else own
         if self._restored:
             for key, tensor in self._tensors().items():
@@ -158,7 +167,7 @@ class Fit:
             return record.finished[name]
         schedule = self._enter(name, schedule, data, name != _MAIN and not is_trial)
         key, position = derive(self.key, _TRIAL if is_trial else name), record.position
-        batches = data.batches(self.settings.batch_size, key, position.update)
+        batches = self.task.batches(data, self.settings.batch_size, key, position.update)
         callbacks: list[Callable[[Position], None]] = [self._chores]
         if self.split.held_out is not None and is_watched:
             callbacks.insert(0, self._curve(name, schedule))
@@ -172,8 +181,7 @@ class Fit:
 
     def _curve(self, name: str, schedule: Schedule) -> Callable[[Position], None]:
         record, task, settings = self.record, self.task, self.settings
-        cost = task.update_cost(settings.batch_size, sum(settings.n_sweeps) / 2)
-        budget = _CURVE_SHARE * min(cost * settings.n_updates, settings.seconds)
+        budget = _CURVE_SHARE * self._cost
         n_points = max(
             1, min(int(budget / task.least_score_cost(self.split.held_out)), _MOST_POINTS)
         )

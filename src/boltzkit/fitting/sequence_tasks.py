@@ -69,8 +69,10 @@ class CausalTask(Task):
 
         def unroll(leaves: dict[str, Tensor], batch: Windows, key: int) -> Unrolled:
             like = self.parameters.values
-            visible, inputs = (torch.from_numpy(part).to(like) for part in batch[:2])
-            is_start = torch.from_numpy(batch.is_start).to(like.device)[:, None]
+            visible, inputs = (torch.as_tensor(part).to(like) for part in batch[:2])
+            lengths, is_start, n_context = (
+                torch.as_tensor(part).to(like.device).reshape(-1, 1) for part in batch[2:]
+            )
             state = [
                 torch.where(is_start, *pair)
                 for pair in zip(self._filter.start(1), carried, strict=True)
@@ -82,16 +84,15 @@ class CausalTask(Task):
             )
             for kept, new in zip(carried, state, strict=True):
                 kept.copy_(new.detach())
-            times = np.arange(visible.shape[1])[:, None]
-            exists = ((times >= batch.n_context) & (times < batch.lengths)).T
-            if not exists.any():
-                return None
+            times, data = torch.arange(visible.shape[1], device=like.device), visible.flatten(0, 1)
+            exists = ((times >= n_context) & (times < lengths)).flatten()
+            if not like.is_cpu:  # Rows that are only marked leave every update the same shape.
+                return machine, data, exists[:, None].to(like)
             if exists.all():
-                return machine, visible.flatten(0, 1)
-            rows = torch.from_numpy(np.flatnonzero(exists)).to(like.device)
-            return machine.map_rows(lambda part: part.index_select(0, rows)), visible.flatten(0, 1)[
-                rows
-            ]
+                return machine, data
+            if len(rows := exists.nonzero()[:, 0]) == 0:
+                return None
+            return machine.map_rows(lambda part: part.index_select(0, rows)), data[rows]
 
         memory = {f"state{k}": part for k, part in enumerate(carried)}
         rule = Contrast(self.parameters, unroll, carried=memory, n_rows=batch_size * self._window)
@@ -133,6 +134,7 @@ class WindowedTask(Task):
 
     def __init__(self, model: Windowed, window: int, n_chains: int | None, device: torch.device):
         self.model, self._window, self._n_chains = model, window, n_chains
+        self.whole_window = window
         self.parameters = Parameters(model.specs(), device)
         self._sweep_cost = sweep_cost(self._machine())
 
@@ -148,7 +150,9 @@ class WindowedTask(Task):
     def initialise(self, data: Lanes, key: int) -> None:
         _initialise(self.model.frame, self.parameters, data, key)
 
-    def _visible(self, batch: Windows) -> Tensor:
+    def _visible(self, batch: Any) -> Tensor:
+        if isinstance(batch[0], Tensor):
+            return batch[0].flatten(1)
         values = np.full(
             (len(batch.frames), self._window, self.model.frame.n_visible), np.nan, np.float32
         )

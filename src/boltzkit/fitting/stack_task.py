@@ -14,6 +14,7 @@ from boltzkit.fitting.levels import assemble
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.partition import Effort
+from boltzkit.kernels.gpu.replay import has_gaps
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
 from boltzkit.learning.negative import Persistent
@@ -95,8 +96,8 @@ class StackTask(Task):
         own[HIDDEN_BIAS].fill_(-_COPYING_FIELD)
 
     def _read(self, batch: Windows, key: int) -> tuple[Tensor, Tensor]:
-        frames, inputs = (torch.from_numpy(part).to(self.parameters.values) for part in batch[:2])
-        if frames.sum().isnan():
+        frames, inputs = (torch.as_tensor(part).to(self.parameters.values) for part in batch[:2])
+        if has_gaps(frames):
             stack = self.model.bind(self.parameters.named(), frames.shape[1]).given(inputs)
             frames = reconstruction.redraw_gaps(stack, frames, key)
         return frames, inputs

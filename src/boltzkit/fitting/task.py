@@ -1,14 +1,16 @@
 """What a model hands to a fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
+from boltzkit.fitting.feeding import batches_on
 from boltzkit.learning.contrast import Rule
 from boltzkit.learning.loop import Optimiser
+from boltzkit.learning.replayed import Replayed
 from boltzkit.models.parameters import Parameters
 from boltzkit.storage.model_file import Arrays
 
@@ -43,7 +45,7 @@ class Settings:
     """Resolved settings. `n_updates` or `seconds` may be infinite, but not both.
 
     `optimiser` makes one to take the place of the task's own. A late part of a job that
-    `inherits_decay` takes the one that the first part chose.
+    `inherits_decay` takes the one that the first part chose, and the last one `polishes`.
     """
 
     n_updates: float
@@ -59,12 +61,24 @@ class Settings:
     encores: tuple[Encore, ...] = ()
     optimiser: Callable[[], Optimiser] | None = None
     tail: float = 0.0
+    polishes: bool = False
 
 
 class Task(ABC):
     """Costs are rough seconds, worked out from sizes and never timed, so that a seed repeats."""
 
     parameters: Parameters
+    # For a task that takes a shorter stretch of frames to have gaps.
+    whole_window: int | None = None
+
+    def batches(self, data: Any, batch_size: int, key: int, start: int) -> Iterator[Any]:
+        if (device := self.parameters.device).type == "cpu":
+            return data.batches(batch_size, key, start)
+        return batches_on(device, data, batch_size, key, start, self.whole_window)
+
+    def on_device(self, rule: Rule) -> Rule:
+        device = self.parameters.device
+        return rule if device.type == "cpu" else Replayed(rule, device)
 
     def fix(self, data: Any, key: int) -> None:  # noqa: B027
         """Set the parameters that are not learned, once, before anything else."""
@@ -72,6 +86,13 @@ class Task(ABC):
     def arrays(self, values: Tensor | None = None) -> Arrays:
         """The model as its file holds it, from `values` in place of the parameters' own."""
         return self.parameters.arrays(values)
+
+    def polishing_cost(self, budget: float) -> float:
+        """How much of `budget` the task may want after the last update."""
+        return 0.0
+
+    def polish(self, data: Any, key: int, budget: float) -> None:  # noqa: B027
+        """Improve the parameters in a way that updates cannot."""
 
     @abstractmethod
     def initialise(self, data: Any, key: int) -> None:

@@ -84,7 +84,8 @@ def _rounding_ratio(chains: Chains) -> Doubles:
         return np.zeros(n_chains)
     even = [None if k % 2 else state for k, state in enumerate(chains.states)]
     times = n_chains // real.n_rows
-    return (real.repeat(times).log_weight(even) - sampled.repeat(times).log_weight(even)).numpy()
+    ratios = real.repeat(times).log_weight(even) - sampled.repeat(times).log_weight(even)
+    return ratios.cpu().numpy()
 
 
 def open_at_base(machine: Machine, base: Base, n_chains: int, streams: Streams | None) -> Chains:

@@ -10,6 +10,7 @@ from boltzkit.inference import annealing, enumeration
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import Streams, row_blocks
 from boltzkit.inference.keys import derive, streams_for
+from boltzkit.kernels.gpu.replay import has_gaps
 from boltzkit.machine import HIDDEN, VISIBLE, Clamped, Machine
 
 _CHAINS, _ERROR_SHARE = 8, 0.01
@@ -102,7 +103,7 @@ def clamping_cost(machine: Machine, data: Tensor) -> int:
 
 def gappy_rows(machine: Machine, data: Tensor) -> Iterator[tuple[Tensor, Clamped, Streams]]:
     """Blocks of the rows that have NaN: their numbers, what is left to infer, and their noise."""
-    if not data.sum().isnan():
+    if not has_gaps(data):
         return
     gappy = data.sum(1).isnan().nonzero()[:, 0]
     for block in row_blocks(len(gappy), clamping_cost(machine, data)):

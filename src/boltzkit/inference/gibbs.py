@@ -13,6 +13,7 @@ from boltzkit.inference.graphs import GraphChains
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.reference import ReferenceChains
 from boltzkit.inference.rounding import FIELD_ERROR, TRAINING_FIELD_ERROR
+from boltzkit.inference.tiled import TiledChains, has_tiles
 from boltzkit.kernels.tensors import is_compiled
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.units import Bernoulli
@@ -54,10 +55,12 @@ def open_chains(
     `streams` names the noise of each of the machine's rows. On the CPU, a row then gets the same
     result whichever rows come with it. Training asks for `coarse` rounding, which is faster.
     """
-    if not has_kernel(machine):
-        return ReferenceChains(machine, n_chains, visible_first)
     if streams is not None:
         streams = (streams[:, None] + np.arange(n_chains // len(streams))).ravel()
+    if has_tiles(machine, coarse):
+        return TiledChains(machine, n_chains, visible_first, streams)
+    if not has_kernel(machine):
+        return ReferenceChains(machine, n_chains, visible_first)
     if machine.graph is not None:
         return GraphChains(machine, n_chains, streams)
     error = TRAINING_FIELD_ERROR if coarse else FIELD_ERROR

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from boltzkit.kernels.gpu.replay import step
+
 
 def derive(key: int, *purpose: object) -> int:
     """An independent key for one purpose."""
@@ -22,5 +24,5 @@ def streams_for(rows: NDArray[np.float32]) -> NDArray[np.int64]:
 
 
 def generator_on(device: torch.device, key: int) -> torch.Generator:
-    """PyTorch's noise under a key."""
-    return torch.Generator(device).manual_seed(key)
+    """PyTorch's noise under a key. A recorded step has one generator, under its own key."""
+    return step.generator or torch.Generator(device).manual_seed(key)

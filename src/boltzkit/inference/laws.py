@@ -7,6 +7,7 @@ from torch import Tensor
 
 from boltzkit.inference.chains import steady
 from boltzkit.inference.gibbs import open_chains
+from boltzkit.kernels.gpu.replay import has_gaps
 from boltzkit.machine import VISIBLE, Machine
 
 _ROUNDS = 10
@@ -15,7 +16,7 @@ _ROUNDS = 10
 def log_probability(law: Machine, data: Tensor) -> Tensor:
     """Under a law without lateral links. Gaps are summed out."""
     law = law.sized_like(data)
-    if data.sum().isnan():
+    if has_gaps(data):
         clamped = law.clamp(data, ~data.isnan())
         log_weight = clamped.log_weight + clamped.machine.log_weight([None])
     else:

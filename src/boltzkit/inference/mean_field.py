@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference.keys import generator_on
+from boltzkit.kernels.tensors import wide_sum
 from boltzkit.machine import HIDDEN, VISIBLE, Machine, dot
 
 # Takes visible states, and gives a first guess at the means of every hidden layer.
@@ -39,7 +40,7 @@ def bound(machine: Machine, visible: Tensor, means: list[Tensor]) -> Tensor:
     """A lower bound on each row's log weight. Given the even layers' means, the odd are summed."""
     even = [None if k % 2 else state for k, state in enumerate([visible, *means])]
     entropies = (torch.special.entr(mean) + torch.special.entr(1 - mean) for mean in means[1::2])
-    return sum((e.sum(1, dtype=torch.float64) for e in entropies), machine.log_weight(even))
+    return sum(map(wide_sum, entropies), machine.log_weight(even))
 
 
 def fixed_point(graph: Machine, key: int) -> tuple[Tensor, Tensor]:

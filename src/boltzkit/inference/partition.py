@@ -48,7 +48,7 @@ def exact(machine: Machine) -> Estimate:
 
 
 def _around(machine: Machine, anchors: Tensor, key: int, n_draws: int) -> Estimate:
-    log_weights = jumps.log_weights(machine, anchors, n_draws, key).double().cpu().numpy()
+    log_weights = jumps.log_weights(machine, anchors, n_draws, key).cpu().double().numpy()
     return _summary(Weights(log_weights[None]), "importance")
 
 

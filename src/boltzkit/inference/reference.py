@@ -1,6 +1,8 @@
 """The sweep in plain PyTorch: the path for any device, and the kernels' reference in tests."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import final
 
 import numpy as np
@@ -11,7 +13,11 @@ from torch import Tensor
 from boltzkit.inference.chains import Betas, Chains
 from boltzkit.inference.graphs import colour_graph
 from boltzkit.inference.keys import generator_on
+from boltzkit.kernels.gpu.replay import Replay, recordable
+from boltzkit.kernels.tensors import upload, wide
 from boltzkit.machine import VISIBLE, Machine, dot
+
+_WORTH_RECORDING = 12
 
 
 @final
@@ -59,7 +65,7 @@ class ReferenceChains(Chains):
 
     def _log_ratio(self, old: Tensor, new: Tensor) -> Tensor:
         machine, states = self._by_chain, self.states
-        change = slope = states[0].new_zeros(len(states[0]), dtype=torch.float64)
+        change = slope = wide(states[0].new_zeros(len(states[0])))
         for k, layer in enumerate(machine.layers):
             if k in self._summed:
                 field, normalizer = machine.field(k, states), layer.units.log_normalizer
@@ -74,7 +80,7 @@ class ReferenceChains(Chains):
 
     def _sweep(
         self, beta: Tensor | None, is_back: bool, generator: torch.Generator, mean_of: int | None,
-        share: float,
+        share: Tensor,
     ) -> None:  # fmt: skip
         for k, colour in self._turns[:: -1 if is_back else 1]:
             units, tint = self.machine.layers[k].units, self._tints[k]
@@ -94,24 +100,30 @@ class ReferenceChains(Chains):
         generator = generator_on(states[0].device, key)
         for layer, state in zip(self.machine.layers, states, strict=True):
             state.copy_(layer.units.resolve(state, generator))
-        is_plain, first_averaged = (
-            toward is None and (betas == 1).all(),
-            betas.shape[1] - n_averaged,
-        )
-        columns = None if is_plain else torch.from_numpy(betas.T[:, :, None]).to(states[0].device)
-        log_weights = states[0].new_zeros(len(states[0]), dtype=torch.float64)
-        for step in range(1, betas.shape[1]):
-            rise, n_done = betas[:, step] - betas[:, step - 1], step - first_averaged
-            if columns is not None and rise.any():
-                log_weights += self._log_ratio(columns[step - 1], columns[step])
-            self._sweep(
-                None if columns is None else columns[step], rise[0] < 0 and not self._summed,
-                generator, mean_of if n_done >= 0 else None, 1 / max(1, n_done + 1),
-            )  # fmt: skip
+        device, n_sweeps = states[0].device, betas.shape[1] - 1
+        is_plain = toward is None and (betas == 1).all()
+        columns = None if is_plain else upload(betas.T[:, :, None], device)
+        log_weights = wide(states[0].new_zeros(len(states[0])))
+        # A step finds its place on the device, so that one recording serves for all like it.
+        place, n_means = torch.arange(2, device=device), states[0].new_zeros(())
+
+        def advance(has_moved: bool, is_back: bool, is_averaged: bool) -> None:
+            old, beta = (None, None) if columns is None else columns.index_select(0, place)
+            if old is not None and beta is not None:
+                log_weights.add_(self._log_ratio(old, beta) if has_moved else 0)
+                place.add_(1)
+            share = n_means.add_(1).reciprocal() if is_averaged else n_means
+            self._sweep(beta, is_back, generator, mean_of if is_averaged else None, share)
+
+        replays = defaultdict[tuple[bool, ...], Replay](lambda: Replay(device, generator))
+        with recordable(device):
+            for number, rise in enumerate(np.diff(betas).T):
+                is_averaged = mean_of is not None and number >= n_sweeps - n_averaged
+                form = bool(rise.any()), bool(rise[0] < 0 and not self._summed), is_averaged
+                work = partial(advance, *form)
+                replays[form](work) if n_sweeps >= _WORTH_RECORDING else work()
         if columns is None:
             return np.zeros(len(log_weights))
         if toward is not None:
-            log_weights += self._log_ratio(
-                columns[-1], torch.from_numpy(toward[:, None]).to(columns)
-            )
-        return log_weights.cpu().numpy()
+            log_weights += self._log_ratio(columns[-1], upload(toward[:, None], device))
+        return log_weights.cpu().double().numpy()

@@ -21,6 +21,7 @@ from boltzkit.inference.chains import steady
 from boltzkit.inference.gibbs import open_chains, row_blocks
 from boltzkit.inference.keys import derive
 from boltzkit.inference.partition import Estimate
+from boltzkit.kernels.tensors import wide_sum
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 from boltzkit.units import Counts
 
@@ -95,7 +96,7 @@ class _Floor:
                 drives = [machine.field(HIDDEN, [state, None]) for state in visible]
                 means = self._hidden.units.mean(torch.lerp(drives[0], drives[1], total))
             rests = [
-                layer.units.log_normalizer(field) - (state * (field - layer.bias)).double().sum(1)
+                layer.units.log_normalizer(field) - wide_sum(state * (field - layer.bias))
                 for layer, state in zip(sizes, visible, strict=True)
             ]
             found.append((*drives, *rests))
@@ -152,7 +153,7 @@ class Ladder:
     def _slopes(self, hidden: Tensor) -> Doubles:
         machine, blocks = self._machine, row_blocks(len(hidden), self._machine.n_units)
         fields = (machine.field(VISIBLE, [None, hidden[rows]])[:, _bag(machine)] for rows in blocks)
-        return torch.cat([field.logsumexp(1) for field in fields]).double().cpu().numpy()
+        return torch.cat([field.logsumexp(1) for field in fields]).cpu().double().numpy()
 
     def _rung(self, total: int, log_weights: Doubles) -> _Rung:
         return _Rung(total, log_weights, self._slopes(self._hidden).reshape(log_weights.shape))

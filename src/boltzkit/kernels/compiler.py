@@ -66,7 +66,7 @@ _announcer = _Announcer()
 
 
 @contextlib.contextmanager
-def _off_the_clock() -> Iterator[None]:
+def off_the_clock() -> Iterator[None]:
     global _seconds_loading
     with _lock, event.install_listener("numba:compile", _announcer):
         start = time.perf_counter()
@@ -94,7 +94,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         dispatcher: Any = numba.njit(**(_OPTIONS | options))(function)
         with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
             dispatcher.enable_caching()
-        with _off_the_clock():
+        with off_the_clock():
             dispatcher.compile((*signature, types.none if is_last_none else last))
         dispatcher.disable_compile()
         return dispatcher

@@ -65,7 +65,29 @@ def softplus_sums(fields: Tensor) -> Tensor:
     """The sum of log(1 + exp(field)) over each row, in float64."""
     if not is_compiled(fields) or fields.requires_grad:
         # Above the threshold, the softplus and its argument are the same float64.
-        return torch.nn.functional.softplus(fields, threshold=40).sum(-1, dtype=torch.float64)
+        return wide_sum(torch.nn.functional.softplus(fields, threshold=40))
     out = np.empty(len(fields))
     sum_softplus(*crew(30 * fields.numel()), row_major(fields).numpy(), out)
     return torch.from_numpy(out)
+
+
+def widest(device: torch.device) -> torch.dtype:
+    """Apple's devices have no float64."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def wide(tensor: Tensor) -> Tensor:
+    return tensor.to(widest(tensor.device))
+
+
+def wide_sum(tensor: Tensor, axis: int = -1) -> Tensor:
+    return tensor.sum(axis, dtype=widest(tensor.device))
+
+
+def upload(array: Any, device: torch.device) -> Tensor:
+    """An array on a device, without making the host wait for it."""
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    tensor = tensor.to(widest(device)) if tensor.dtype == torch.float64 else tensor
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.kernels.adam import EPSILON, FLOOR, adam_step
+from boltzkit.kernels.adam import EPSILON, adam_step
 from boltzkit.kernels.compiler import padded
+from boltzkit.kernels.gpu.replay import Replay
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.simd import LANES
 from boltzkit.kernels.tensors import is_compiled
@@ -44,13 +45,15 @@ class Adam:
         self._decaying = np.array([spec.decays for spec in specs], np.float32)
         self._decays = np.zeros_like(self._rates)
         self._arguments = self._bind() if is_compiled(parameters.values) else None
+        self._torch: _TorchStep | None = None
 
     def slow_down(self, names: Collection[str], factor: float) -> None:
         self._rates[[name in names for name in self.parameters.specs]] *= factor
 
     def set_decay(self, weight_decay: float) -> None:
         own = [self._own_decays.get(name, weight_decay) for name in self.parameters.specs]
-        self._decays[:] = self._decaying * own
+        if (self._decays != (decays := (self._decaying * own).astype(np.float32))).any():
+            self._decays[:], self._torch = decays, None
 
     def tensors(self) -> dict[str, Tensor]:
         return {"first": self.first, "second": self.second, "centres": self.centres}
@@ -81,36 +84,63 @@ class Adam:
         rate /= 1 - self.keep_first**self.n_steps
         unbias = 1 / (1 - self.keep_second**self.n_steps)
         share = max(_CENTRE_SHARE, 1 / self.n_steps)
-        if self._arguments is None:
-            self._step_in_torch(rate, unbias, share)
-        else:
+        if self._arguments is not None:
             settings = rate, self.keep_first, self.keep_second, unbias, share
             adam_step(*crew(self._work), *self._arguments, *settings)
+        else:
+            self._torch = self._torch or _TorchStep(self, self._rates, self._decays)
+            self._torch(rate / unbias**0.5, share)
         if self._constrain is not None:
             self._constrain(self.parameters)
 
+
+class _TorchStep:
+    """The kernel's step as few operations on whole buffers, which CUDA records."""
+
+    def __init__(self, adam: Adam, rates: np.ndarray, decays: np.ndarray) -> None:
+        self._parameters = parameters = adam.parameters
+        self._state, self._keeps = adam.tensors(), (adam.keep_first, adam.keep_second)
+        self._rates, self._decays, self._slopes = parameters.zeros(3, len(parameters.values))
+        for name, rate, decay in zip(
+            parameters.specs, rates.tolist(), decays.tolist(), strict=True
+        ):
+            parameters.view(self._rates, name).fill_(rate)
+            parameters.view(self._decays, name).fill_(decay)
+        self._rate, self._share = parameters.zeros(2)
+        self._last_share, self._replay = 0.0, Replay(parameters.device)
+
+    def __call__(self, rate: float, share: float) -> None:
+        self._rate.fill_(rate)
+        if share != self._last_share:
+            self._last_share = share
+            self._share.fill_(share)
+        self._replay(self._move)
+
     @torch.no_grad()
-    def _step_in_torch(self, rate: float, unbias: float, share: float) -> None:
-        parameters = self.parameters
-        changes = {}
-        for number, (name, spec) in enumerate(parameters.specs.items()):
-            slope = parameters.slope(name) - float(self._decays[number]) * parameters[name] + FLOOR
-            if spec.between:
-                row_centre, column_centre = (parameters.view(self.centres, b) for b in spec.between)
-                row_slope, column_slope = (parameters.slope(bias) for bias in spec.between)
-                slope -= row_centre.T * column_slope
-                slope -= 0 if spec.directed else row_slope.T * column_centre
-            first = parameters.view(self.first, name).lerp_(slope, 1 - self.keep_first)
-            second = parameters.view(self.second, name).lerp_(slope**2, 1 - self.keep_second)
-            changes[name] = (
-                rate * float(self._rates[number]) * first / ((second * unbias).sqrt() + EPSILON)
-            )
-        for name, change in changes.items():
-            parameters[name].add_(change)
-            if between := parameters.specs[name].between:
-                row_centre, column_centre = (parameters.view(self.centres, b) for b in between)
-                summed = change.sum(0) if change.ndim == 3 else change
-                if not parameters.specs[name].directed:
-                    parameters[between[0]].sub_(column_centre @ summed.T)
-                parameters[between[1]].sub_(row_centre @ summed)
-        self.centres.lerp_(parameters.means, share)
+    def _move(self) -> None:
+        parameters, slopes, (first, second, centres) = (
+            self._parameters,
+            self._slopes,
+            self._state.values(),
+        )
+        torch.addcmul(parameters.gradient, self._decays, parameters.values, value=-1, out=slopes)
+        centred = [
+            (parameters.view(slopes, name), spec.directed, *spec.between)
+            for name, spec in parameters.specs.items()
+            if spec.between
+        ]
+        for own, is_directed, rows, columns in centred:
+            own.addcmul_(parameters.view(centres, rows).T, parameters.slope(columns), value=-1)
+            if not is_directed:
+                own.addcmul_(parameters.slope(rows).T, parameters.view(centres, columns), value=-1)
+        first.lerp_(slopes, 1 - self._keeps[0])
+        second.lerp_(slopes.square_(), 1 - self._keeps[1])
+        # The slopes' buffer, and so each of `centred`, now takes the changes.
+        torch.div(first, torch.sqrt(second, out=slopes).add_(EPSILON), out=slopes)
+        parameters.values.add_(slopes.mul_(self._rates).mul_(self._rate))
+        for own, is_directed, rows, columns in centred:
+            summed = own.sum(0) if own.ndim == 3 else own
+            parameters[columns][0].addmv_(summed.T, parameters.view(centres, rows)[0], alpha=-1)
+            if not is_directed:
+                parameters[rows][0].addmv_(summed, parameters.view(centres, columns)[0], alpha=-1)
+        centres.lerp_(parameters.means, self._share)

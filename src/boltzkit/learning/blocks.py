@@ -111,7 +111,7 @@ class BlockLikelihood:
         with torch.enable_grad():
             unrolled = self._unroll(self._leaves | self._parameters.fixed, batch, key)
         assert unrolled is not None
-        graph, data = unrolled
+        graph, data = unrolled[:2]
         machine = graph.map_parameters(Tensor.detach)
         generator = generator_on(data.device, derive(key, "blocks"))
         data = machine.layers[VISIBLE].units.resolve(self._fill_gaps(machine, data, key), generator)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from boltzkit.inference import mean_field
 from boltzkit.inference.keys import derive, generator_on
+from boltzkit.kernels.gpu.replay import has_gaps
 from boltzkit.learning import bags
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.learning.negative import Negative, Restarted
@@ -16,8 +17,8 @@ from boltzkit.models.parameters import Parameters, Terms
 from boltzkit.models.rbm import bias_name
 
 # The machine that a batch meets, built from these parameters under autograd, and its visible data.
-# None means that the batch holds nothing to learn from.
-Unrolled = tuple[Machine, Tensor] | None
+# None means that the batch holds nothing to learn from. A third part marks the rows that count.
+Unrolled = tuple[Machine, Tensor] | tuple[Machine, Tensor, Tensor] | None
 Unroll = Callable[[dict[str, Tensor], Any, int], Unrolled]
 _MEAN_FIELD_ROUNDS = 1
 
@@ -33,13 +34,22 @@ class Rule(Protocol):
         """What the rule carries from one update to the next, to be read or written in place."""
 
 
+def is_routine(rule: Any, key: int) -> bool:
+    """Whether the host does just the same in this update as in the others of its shape.
+
+    A rule for which that can be false has a method of this name.
+    """
+    return not hasattr(rule, "is_routine") or bool(rule.is_routine(key))
+
+
 def contrast_terms(
     graph: Machine, batch: Tensor, data: list[Tensor], model: list[Tensor],
-    of_data: float, of_model: float,
+    of_data: float, of_model: float, marks: Tensor | None = None,
 ) -> Terms:  # fmt: skip
     """The gradient of the log-likelihood with respect to the tensors of `graph`.
 
     `data` and `model` have a state for each layer, and each of their rows counts by its share.
+    Rows whose entry in `marks` is zero have states of zeros, and do not count.
     """
     machine, terms = graph.map_parameters(Tensor.detach), Terms()
     for layer, positive, negative in zip(graph.layers, data, model, strict=True):
@@ -54,9 +64,9 @@ def contrast_terms(
         # The noise scales act on the data alone, so their gradient needs no chains.
         with torch.enable_grad():
             encoded, log_jacobian = graph.encode(batch), torch.as_tensor(graph.log_jacobian())
-        share = of_data * len(batch) / len(log_jacobian)
-        terms.append((encoded, (machine.field(VISIBLE, data) - data[VISIBLE]) * of_data))
-        terms.append((log_jacobian, torch.full_like(log_jacobian, share)))
+        shares = of_data * (torch.ones_like(batch[:, :1]) if marks is None else marks)
+        terms.append((encoded, (machine.field(VISIBLE, data) - data[VISIBLE]) * shares))
+        terms.append((log_jacobian, shares.view(len(log_jacobian), -1).sum(1).to(log_jacobian)))
     return terms
 
 
@@ -105,6 +115,9 @@ class Contrast:
     def tensors(self) -> dict[str, Tensor]:
         return self._carried | self._negative.tensors()
 
+    def is_routine(self, key: int) -> bool:
+        return self._negative.is_routine(key, self.n_sweeps)
+
     @torch.no_grad()
     def __call__(self, batch: Any, key: int) -> None:
         with torch.enable_grad():
@@ -112,9 +125,9 @@ class Contrast:
         if unrolled is None:
             self._parameters.gradient.zero_()
             return
-        graph, batch = unrolled
+        graph, batch, *marks = unrolled
         machine = graph.map_parameters(Tensor.detach)
-        batch = self._fill_gaps(machine, batch, key) if batch.sum().isnan() else batch
+        batch = self._fill_gaps(machine, batch, key) if has_gaps(batch) else batch
         machine, visible = machine.sized_like(batch), machine.encode(batch)
         with torch.enable_grad():
             guesses = self._recognise(self._leaves, visible) if self._recognise else []
@@ -125,10 +138,13 @@ class Contrast:
         of_data, of_model = (
             1 / (self._n_rows or len(states[VISIBLE]) * n_frames) for states in (data, model)
         )
-        terms = contrast_terms(graph, batch, data, model, of_data, of_model)
+        for mark in marks:
+            data, model = ([state * mark for state in states] for states in (data, model))
+        terms = contrast_terms(graph, batch, data, model, of_data, of_model, *marks)
         for field, first, mean in zip(guesses, firsts, data[1:], strict=False):
             terms.append((field, (mean - first) * of_data))
         self._parameters.take_gradient(self._leaves, terms)
         for k, state in enumerate(data):
-            self._parameters.note_means(bias_name(k), state)
+            counted = state / marks[0].mean().clamp(min=1e-9) if marks else state
+            self._parameters.note_means(bias_name(k), counted)
         bags.centre_on_words(self._parameters)

@@ -30,7 +30,7 @@ class DoubledContrast:
 
     def __call__(self, batch: Batch, key: int) -> None:
         parameters = self._parameters
-        data = torch.from_numpy(batch[0][batch[1]]).to(parameters.values)
+        data = torch.as_tensor(batch[0][batch[1]]).to(parameters.values)
         data = self._fill_gaps(self._machine, data, key)
         machine, generator = (
             self._machine.sized_like(data),
@@ -45,7 +45,8 @@ class DoubledContrast:
         hidden = upper.mean(field(HIDDEN, visible))
         echo = lower.sample(field(VISIBLE, upper.resolve(hidden, generator)), generator)
         states = torch.cat([visible, echo]), torch.cat([hidden, upper.mean(field(HIDDEN, echo))])
-        shares = data.new_tensor([1, -1]).repeat_interleave(len(data))[:, None] / len(data)
+        shares = data.new_full((2 * len(data), 1), 1 / len(data))
+        shares[len(data) :].neg_()
         parameters.slope(WEIGHTS).copy_(
             machine.couplings[0].statistics(states[0], states[1] * shares)
         )

@@ -6,6 +6,7 @@ from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.conditional import clamping_cost
 from boltzkit.inference.gibbs import open_chains, row_blocks
 from boltzkit.inference.keys import derive
+from boltzkit.kernels.gpu.replay import has_gaps
 from boltzkit.machine import VISIBLE, Machine
 
 _SWEEPS = steady(5)
@@ -18,10 +19,9 @@ class GapFiller:
         self._chains: dict[int, Chains] = {}
 
     def __call__(self, machine: Machine, data: Tensor, key: int) -> Tensor:
-        known = ~data.isnan()
-        if known.all():
+        if not has_gaps(data):
             return data
-        filled = data.clone()
+        known, filled = ~data.isnan(), data.clone()
         for rows in row_blocks(len(data), clamping_cost(machine, data)):
             clamped = machine.take(rows).clamp(data[rows], known[rows])
             if (chains := self._chains.get(len(clamped.fixed))) is None:

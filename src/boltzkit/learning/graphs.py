@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.learning.contrast import Rule
+from boltzkit.learning.contrast import Rule, is_routine
 from boltzkit.models.general import General
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS
@@ -49,10 +49,16 @@ class GraphRule:
         self._is_own_square = torch.ones_like(parameters[VISIBLE_BIAS][0])
         for units, place in model.units.parts(model.size):
             self._is_own_square[place] = not isinstance(units, Spin)
+        self._has_hidden = model.n_hidden > 0
         self._zero = parameters.values.new_zeros(())
 
     def tensors(self) -> dict[str, Tensor]:
         return self._rule.tensors()
+
+    def is_routine(self, key: int) -> bool:
+        """Hidden units are gaps."""
+        self._rule.n_sweeps = self.n_sweeps
+        return not self._has_hidden and is_routine(self._rule, key)
 
     def __call__(self, batch: Any, key: int) -> None:
         self._rule.n_sweeps, parameters = self.n_sweeps, self._parameters

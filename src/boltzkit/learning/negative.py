@@ -8,6 +8,7 @@ from torch import Tensor
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import open_chains, start_hidden
 from boltzkit.inference.keys import derive, generator_on
+from boltzkit.kernels.tensors import wide
 from boltzkit.learning import bags
 from boltzkit.learning.stirring import Stirrer
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
@@ -22,6 +23,8 @@ class Negative(Protocol):
         """States, but means for the first hidden layer, if any. `drive` is its field on data."""
 
     def tensors(self) -> dict[str, Tensor]: ...
+
+    def is_routine(self, key: int, n_sweeps: int) -> bool: ...
 
 
 def _swept(chains: Chains, key: int, n_sweeps: int) -> list[Tensor]:
@@ -39,6 +42,9 @@ class Restarted:
 
     def tensors(self) -> dict[str, Tensor]:
         return {}
+
+    def is_routine(self, key: int, n_sweeps: int) -> bool:
+        return True
 
     def __call__(
         self, machine: Machine, data: list[Tensor], drive: Tensor | None, key: int, n_sweeps: int
@@ -69,6 +75,9 @@ class Persistent:
         own = {f"chains{k}": state for k, state in enumerate(self.chains.states)}
         return own | self.stirrer.tensors()
 
+    def is_routine(self, key: int, n_sweeps: int) -> bool:
+        return not self.stirrer.is_due(key, n_sweeps)
+
     def __call__(
         self, machine: Machine, data: list[Tensor], drive: Tensor | None, key: int, n_sweeps: int
     ) -> list[Tensor]:
@@ -94,11 +103,14 @@ class Reweighted:
 
     def __init__(self, machine: Machine, n_chains: int, sampler: str = "auto") -> None:
         self._source = Persistent(machine, n_chains, sampler)
-        self._drawn_at = machine.layers[VISIBLE].bias.new_zeros(n_chains, dtype=torch.float64)
+        self._drawn_at = wide(machine.layers[VISIBLE].bias.new_zeros(n_chains))
         self._age = torch.tensor([_LONGEST_USE])
 
     def tensors(self) -> dict[str, Tensor]:
         return self._source.tensors() | {"drawn_at": self._drawn_at, "age": self._age}
+
+    def is_routine(self, key: int, n_sweeps: int) -> bool:
+        return False
 
     def __call__(
         self, machine: Machine, data: list[Tensor], drive: Tensor | None, key: int, n_sweeps: int

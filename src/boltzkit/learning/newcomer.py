@@ -20,7 +20,7 @@ def new_row_logits(machine: RatingMachine, columns: Codes, levels: Levels) -> Do
     """For every column. A row has no parameters, so this is plain inference."""
     means = machine.means(RatingRows(np.array([0, len(levels)]), columns, levels))
     every = torch.arange(len(machine.weights) - 1, device=means.device)
-    return machine.logits(means, every).double().cpu().numpy()
+    return machine.logits(means, every).cpu().double().numpy()
 
 
 def new_column_logits(
@@ -31,8 +31,8 @@ def new_column_logits(
     The rows' features stay as they are, which leaves a convex problem.
     """
     spare = torch.full((len(features),), len(machine.weights) - 1, device=features.device)
-    average = machine.logits(features, spare).double().cpu().numpy()
-    means, basis = (t.double().cpu().numpy() for t in (features, machine.basis[LINEAR:]))
+    average = machine.logits(features, spare).cpu().double().numpy()
+    means, basis = (t.cpu().double().numpy() for t in (features, machine.basis[LINEAR:]))
     n_levels, known = basis.shape[1], (average[rows], means[rows])
     # In these units the prior is a standard normal.
     bias_unit, basis = 1 / math.sqrt(BIAS_PRECISION), basis / math.sqrt(precision)

@@ -23,7 +23,14 @@ _TUNING_PERIOD, _NEWS_SHARE, _BASE_ROWS = 100, 0.3, 100.0
 _WATCH_SHARE, _WATCH_COST, _UPDATE_COST, _SHORTEST_WATCH = 0.025, 8e-4, 2e-5, 25
 # A correlation from one watch to the next, and a gain in nats that no mixing chain would meet.
 _STUCK, _MISSED, _ALARM_MOVES = 0.4, 15.0, 50
+# On a device, these updates cannot be replayed, and so cost several.
+_UNRECORDED_COST = 4
 _MEMORY, _N_WATCHES, _N_TEMPERED, _ALARM = range(4)
+
+
+def _turn(key: int) -> int:
+    """The low bits of an update's key count up, and all ranks share them."""
+    return key % 2**40
 
 
 class Stirrer:
@@ -49,7 +56,7 @@ class Stirrer:
         if not self._is_auto:
             return True
         is_needed = self._facts[_MEMORY] > _STUCK or self._facts[_ALARM] > 0
-        return bool(is_needed) and key % math.ceil(watch * _WATCH_SHARE) == 0
+        return bool(is_needed) and _turn(key) % math.ceil(watch * _WATCH_SHARE) == 0
 
     def _opened(self) -> Sampler:
         if self._sampler is None:
@@ -78,21 +85,23 @@ class Stirrer:
             of_watch = _WATCH_COST + cost * n_tempered * ROUND_SWEEPS
             of_update = _UPDATE_COST + cost * n_chains * (n_sweeps + 3)
             watch = max(_SHORTEST_WATCH, math.ceil(of_watch / of_update / _WATCH_SHARE))
-            self._known_periods[n_sweeps] = jumps.period(machine, n_sweeps * n_chains), watch
+            jump = jumps.period(machine, n_sweeps * n_chains)
+            factor = 1 if self._before.is_cpu else _UNRECORDED_COST
+            self._known_periods[n_sweeps] = factor * jump, factor * watch
         return self._known_periods[n_sweeps]
 
     def is_due(self, key: int, n_sweeps: int) -> bool:
         if self._is_idle:
             return False
         jump, watch = self._periods(n_sweeps)
-        return key % jump == 0 or key % watch == 0 or self._tempers_at(key, watch)
+        return _turn(key) % jump == 0 or _turn(key) % watch == 0 or self._tempers_at(key, watch)
 
     def __call__(self, data: list[Tensor], key: int, n_sweeps: int) -> None:
         """`data` has the states or the means of each layer on a batch."""
         (jump, watch), facts = self._periods(n_sweeps), self._facts
-        if self._is_auto and key % jump == 0:
+        if self._is_auto and _turn(key) % jump == 0:
             jumps.jump_layers(self._chains.machine, self._chains.states, data, key)
-        if is_watching := key % watch == 0 or not (self._is_auto or facts[_N_WATCHES]):
+        if is_watching := _turn(key) % watch == 0 or not (self._is_auto or facts[_N_WATCHES]):
             self._watch(data)
         if is_watching or self._tempers_at(key, watch):
             gain = self._temper(derive(key, "temper"), n_sweeps)

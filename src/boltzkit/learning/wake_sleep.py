@@ -52,6 +52,9 @@ class WakeSleep:
     def tensors(self) -> dict[str, Tensor]:
         return self._persistent.tensors()
 
+    def is_routine(self, key: int) -> bool:
+        return self._persistent.is_routine(key, self.n_sweeps)
+
     def _note_means(self, level: Level, visible: Tensor, hidden: Tensor) -> None:
         for name, states in ((VISIBLE_BIAS, visible), (HIDDEN_BIAS, hidden)):
             self._parameters.note_means(numbered(name, level.number), states)
@@ -97,6 +100,10 @@ class WakeSleep:
         terms, highest = self._top_terms(stack.top, wake, key)
         terms += self._generator_terms(stack.levels, wake, key)
         totals = self._model.frame.totals_of(data)
-        totals = None if totals is None else totals[torch.arange(len(highest)) % len(totals)]
+        totals = (
+            None
+            if totals is None
+            else totals[torch.arange(len(highest), device=data.device) % len(totals)]
+        )
         sleep = dreams.descend(stack, highest, n_frames, key, _LATERAL_SWEEPS, totals)
         parameters.take_gradient(self._leaves, terms + sleep_terms(stack.levels, sleep))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from boltzkit.inference import conditional
 from boltzkit.inference.conditional import USUAL, Filling
+from boltzkit.kernels.gpu.replay import has_gaps
 from boltzkit.machine import Machine
 from boltzkit.models.histories import MEAN, Biases, History, Stretch
 from boltzkit.models.parameters import Parameters, Spec
@@ -100,8 +101,10 @@ class Filter:
     def fill(self, state: State, stretch: Stretch, key: int, how: Filling = USUAL) -> Tensor:
         """The frames with each gap set to its mean, given the past and the rest of its frame."""
         frames, inputs = stretch[:2]
+        if not has_gaps(frames):
+            return frames
         times = frames.sum((0, 2)).isnan().nonzero()[:, 0].tolist()
-        frames, done = frames.clone() if times else frames, 0
+        frames, done = frames.clone(), 0
         for time in times:
             if time > done:
                 _, state = self.unroll(state, Stretch(frames[:, done:time], inputs[:, done:time]))

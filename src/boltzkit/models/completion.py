@@ -7,13 +7,15 @@ from boltzkit.inference import jumps, laws
 from boltzkit.inference.conditional import clamping_cost
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.inference.keys import generator_on
+from boltzkit.kernels.gpu.replay import has_gaps
+from boltzkit.kernels.tensors import wide_sum
 from boltzkit.models.dreams import Drawing
 from boltzkit.models.stack import Path, Stack
 
 
 def log_guess(field: Tensor, bits: Tensor) -> Tensor:
     """log q of each frame of `bits`, under recognition's `field`."""
-    return -torch.nn.functional.softplus(field * (1 - 2 * bits)).sum(2, dtype=torch.float64)
+    return -wide_sum(torch.nn.functional.softplus(field * (1 - 2 * bits)))
 
 
 def _importance(stack: Stack, path: Path) -> Tensor:
@@ -49,7 +51,7 @@ def complete(stack: Stack, data: Tensor, key: int, n_rounds: int, as_mean: bool 
     A round draws the gaps given the hidden layers, and then proposes new hidden layers by
     recognition, with a Metropolis test. The first quarter take every proposal, to start well.
     """
-    if not data.sum().isnan():
+    if not has_gaps(data):
         return data
     filled, gappy = data.clone(), data.sum(1).isnan().nonzero()[:, 0]
     draw = Drawing(generator_on(data.device, key), 1)

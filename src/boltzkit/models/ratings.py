@@ -26,7 +26,7 @@ from boltzkit.kernels.compiler import aligned_zeros, padded
 from boltzkit.kernels.packing import LINE
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.ratings import LINEAR, MOST_LEVELS, N_TERMS, SHORT_ROW
-from boltzkit.kernels.tensors import is_compiled
+from boltzkit.kernels.tensors import is_compiled, wide
 from boltzkit.models.parameters import Parameters, Spec
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS
 from boltzkit.storage.ratings import Codes, RatingRows, Triples
@@ -148,7 +148,7 @@ class RatingMachine:
         for first in range(0, len(rows), step):
             block = slice(first, first + step)
             logits = self.logits(features[self.index(rows[block])], self.index(columns[block]))
-            yield block, logits.double().log_softmax(1).cpu().numpy()
+            yield block, wide(logits).log_softmax(1).cpu().numpy()
 
     def log_likelihoods(self, features: Tensor, ratings: Triples) -> NDArray[np.float64]:
         values = np.empty(len(ratings))

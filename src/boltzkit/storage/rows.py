@@ -40,6 +40,10 @@ def dense(part: Any) -> NDArray[Any]:
     return np.asarray(part)
 
 
+def draw_bits(means: Block, generator: np.random.Generator) -> Block:
+    return (generator.random(means.shape, np.float32) < means).astype(np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """The `chosen` rows of an array, a masked array or a CSR matrix, in the units of `code`.

@@ -2,14 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import final
 
 import torch
 from torch import Tensor
 
 from boltzkit.kernels.draws import CHOICE
+from boltzkit.kernels.tensors import wide_sum, widest
 from boltzkit.units.base import Run, Units, is_present
+
+
+@cache
+def _places(sizes: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each unit's site, and each site's first unit. Recorded steps read them, so they are kept."""
+    counts = torch.tensor(sizes)
+    return torch.repeat_interleave(counts).to(device), (counts.cumsum(0) - counts).to(device)
 
 
 @final
@@ -20,16 +28,16 @@ class Categorical(Units):
     sizes: tuple[int, ...]
 
     @cached_property
-    def _sites(self) -> Tensor:
-        return torch.repeat_interleave(torch.tensor(self.sizes))
+    def _width(self) -> int:
+        return sum(self.sizes)
 
     def _over_sites(self, values: Tensor, how: str) -> Tensor:
         """For each unit, the "sum" or the "amax" of its site."""
         if len(set(self.sizes)) == 1:
             sites = values.unflatten(-1, (-1, self.sizes[0]))
             return getattr(sites, how)(-1, keepdim=True).expand_as(sites).flatten(-2)
-        frames = values.reshape(-1, len(self._sites))
-        sites = self._sites.to(values.device).expand_as(frames)
+        frames = values.reshape(-1, self._width)
+        sites = _places(self.sizes, values.device)[0].expand_as(frames)
         found = frames.new_zeros(len(frames), len(self.sizes))
         found = found.scatter_reduce(1, sites, frames, how, include_self=False)
         return found.gather(1, sites).view(values.shape)
@@ -48,28 +56,29 @@ class Categorical(Units):
 
     def sample(self, field: Tensor, generator: torch.Generator) -> Tensor:
         # The winner of an exponential race. In float64 there are no ties.
-        waits = field.new_empty(field.shape, dtype=torch.float64).exponential_(generator=generator)
+        waits = field.new_empty(field.shape, dtype=widest(field.device))
+        waits.exponential_(generator=generator)
         scores = field - waits.log()
         return ((scores == self._over_sites(scores, "amax")) & is_present(field)).to(field.dtype)
 
     def log_normalizer(self, field: Tensor) -> Tensor:
         _, total, peak = self._weights(field)
-        n_frames = field.shape[-1] // len(self._sites)
-        firsts = torch.tensor([0, *(self.sizes * n_frames)[:-1]], device=field.device).cumsum(0)
+        n_frames = field.shape[-1] // self._width
+        firsts = _places(self.sizes * n_frames, field.device)[1]
         total, peak = total[:, firsts], peak[:, firsts]
-        return ((peak + total.log()) * is_present(peak)).sum(-1, dtype=torch.float64)
+        return wide_sum((peak + total.log()) * is_present(peak))
 
     def field_for(self, mean: Tensor) -> Tensor:
         return mean.clamp(min=1e-9).log()
 
     def count_states(self, n_units: int) -> float:
-        n_frames = n_units // len(self._sites)
+        n_frames = n_units // self._width
         is_few = n_frames * sum(map(math.log2, self.sizes)) < 1000
         return float(math.prod(self.sizes) ** n_frames) if is_few else math.inf
 
     def states(self, numbers: Tensor, n_units: int) -> Tensor:
         sites = []
-        for size in self.sizes * (n_units // len(self._sites)):
+        for size in self.sizes * (n_units // self._width):
             sites.append(torch.nn.functional.one_hot(numbers % size, size))
             numbers = numbers // size
         return torch.cat(sites, 1)

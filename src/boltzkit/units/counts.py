@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.kernels.draws import BAG
+from boltzkit.kernels.tensors import wide
 from boltzkit.units.base import Run, Units, by_row, is_present
 
 
@@ -38,7 +39,7 @@ class Counts(Units):
 
     def sample(self, field: Tensor, generator: torch.Generator) -> Tensor:
         bags, totals = self._bags(field)
-        edges, counts = bags.double().softmax(3).cumsum(3), bags.new_zeros(bags.shape)
+        edges, counts = wide(bags).softmax(3).cumsum(3), bags.new_zeros(bags.shape)
         draws = torch.arange(int(totals.max()), device=field.device)
         for some in draws.split(max(self.width, 256)):
             marks = edges.new_empty(*bags.shape[:3], len(some)).uniform_(generator=generator)
@@ -48,7 +49,7 @@ class Counts(Units):
 
     def log_normalizer(self, field: Tensor) -> Tensor:
         bags, totals = self._bags(field)
-        return (bags.logsumexp(3, keepdim=True).double() * totals).sum((2, 3)).flatten()
+        return (wide(bags.logsumexp(3, keepdim=True)) * totals).sum((2, 3)).flatten()
 
     def field_for(self, mean: Tensor) -> Tensor:
         bags = mean.clamp(min=1e-12).unflatten(1, (-1, self.width))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.kernels.draws import NORMALS
+from boltzkit.kernels.tensors import wide, wide_sum
 from boltzkit.units.base import Run, Units, by_row, is_present
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -45,13 +46,13 @@ class Gaussian(Units):
             n_free = is_present(field).sum(-1)
         else:
             n_free = self.basis.any(3).sum((1, 2)).repeat_interleave(len(mean) // len(self.basis))
-        return n_free.double() * _LOG_ROOT_TWO_PI - self.log_base(mean)
+        return wide(n_free) * _LOG_ROOT_TWO_PI - self.log_base(mean)
 
     def field_for(self, mean: Tensor) -> Tensor:
         return mean
 
     def log_base(self, state: Tensor) -> Tensor:
-        return state.square().sum(-1, dtype=torch.float64) / -2
+        return wide_sum(state.square()) / -2
 
     def runs(self, n_units: int) -> list[Run]:
         return [(NORMALS, n_units)]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.special import erfcx, log_ndtr, ndtri
 
 from boltzkit.kernels.draws import POSITIVES
+from boltzkit.kernels.tensors import widest
 from boltzkit.units.base import Run, Units, is_present
 from boltzkit.units.gaussian import Gaussian
 
@@ -33,20 +34,20 @@ class ReLU(Units):
         return 1 - mean * (mean - self.field_for(mean))
 
     def sample(self, field: Tensor, generator: torch.Generator) -> Tensor:
-        wide = field.double()
+        wide = field.to(widest(field.device))
         uniform = 1 - wide.new_empty(wide.shape).uniform_(generator=generator)
         near = wide - ndtri(uniform * log_ndtr(wide).exp())
         drawn = torch.where(wide > _FAR, near, uniform.log() / wide).clamp(min=0)
         return drawn.to(field.dtype) * is_present(field)
 
     def log_normalizer(self, field: Tensor) -> Tensor:
-        wide = field.double()
+        wide = field.to(widest(field.device))
         cut = log_ndtr(wide * is_present(wide)) * is_present(wide)
         return Gaussian().log_normalizer(wide) + cut.sum(-1)
 
     def field_for(self, mean: Tensor) -> Tensor:
         """Newton's method."""
-        target = mean.double().clamp(min=1e-4)
+        target = mean.to(widest(mean.device)).clamp(min=1e-4)
         field = target - 1 / target
         for _ in range(6):
             now = self.mean(field)

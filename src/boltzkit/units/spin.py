@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.kernels.draws import SPINS
+from boltzkit.kernels.tensors import wide_sum
 from boltzkit.units.base import Run, Units, is_present
 from boltzkit.units.bernoulli import Bernoulli
 
@@ -31,7 +32,7 @@ class Spin(Units):
         return (2 * _BITS.sample(2 * field, generator) - 1) * is_present(field)
 
     def log_normalizer(self, field: Tensor) -> Tensor:
-        offset = (field * is_present(field)).sum(-1, dtype=torch.float64)
+        offset = wide_sum(field * is_present(field))
         return _BITS.log_normalizer(2 * field) - offset
 
     def field_for(self, mean: Tensor) -> Tensor:

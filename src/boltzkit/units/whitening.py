@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from boltzkit.kernels.tensors import product
+from boltzkit.kernels.tensors import product, wide
 
 
 def staged_product(values: Tensor, matrices: Tensor, stages: Tensor | None) -> Tensor:
@@ -15,7 +15,10 @@ def staged_product(values: Tensor, matrices: Tensor, stages: Tensor | None) -> T
     if matrices.ndim == 2:
         return values * matrices[-1 if stages is None else stages[:, 0]]
     result = product(values, matrices[-1])
-    if stages is not None:
+    if stages is not None and not values.is_cpu:  # Finding the rows would make the host wait.
+        for stage in range(len(matrices) - 1):
+            result = torch.where(stages == stage, product(values, matrices[stage]), result)
+    elif stages is not None:
         for stage in stages[stages < len(matrices) - 1].unique().tolist():
             rows = (stages[:, 0] == stage).expand(len(values)).nonzero()[:, 0]
             result = result.index_copy(0, rows, product(values[rows], matrices[stage]))
@@ -72,8 +75,8 @@ class Whitening:
 
     def log_jacobian(self) -> Tensor:
         """Of one frame, for each row."""
-        stages = [-1] if self.stages is None else self.stages[:, 0]
-        return self.log_determinants[0, stages].double() - self.log_scale.sum(dtype=torch.float64)
+        stages = slice(-1, None) if self.stages is None else self.stages[:, 0]
+        return wide(self.log_determinants[0, stages]) - wide(self.log_scale).sum()
 
     def noise_variance(self) -> Tensor:
         """Of each Gaussian column, given the hidden units."""
@@ -90,7 +93,7 @@ class Whitening:
         """
         stages = torch.zeros_like(is_free[:, 0], dtype=torch.int64)
         stages = stages + (len(self.matrices) - 1 if self.stages is None else self.stages[:, 0])
-        gain = (-self.log_scale.double()).exp()
+        gain = (-wide(self.log_scale)).exp()
         if self.is_diagonal:
             return None, ((self.matrices[stages] * gain).log() * is_free).sum(1)
         order = is_free.logical_not().byte().argsort(dim=1, stable=True)

@@ -1,0 +1,1 @@
+"""What makes CUDA fast: graphs of launches, and a sweep in Triton. Only `sweep` imports Triton."""
