@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from boltzkit.inference.keys import derive
+from boltzkit.storage import ranks
 
 # Adam moves each weight by about the rate at every update, whatever the gradient's size.
 MAX_LEARNING_RATE = 1.0
@@ -99,7 +100,11 @@ def key_from(random_state: Any) -> int:
 
 def choose_device(device: Any) -> torch.device:
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        device = "cuda"
+    if str(device) == "cuda" and (number := ranks.local_rank()) is not None:
+        device = f"cuda:{number}"
     try:
         return torch.zeros(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

@@ -15,13 +15,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
-from boltzkit.estimators import arguments, notebook, saving
+from boltzkit.estimators import agreement, arguments, notebook, saving
 from boltzkit.fitting.progress import Show, progress_bar
 from boltzkit.fitting.run import Fit
 from boltzkit.fitting.task import Settings, Split, Task
 from boltzkit.inference.keys import derive
 from boltzkit.kernels.compiler import clock
 from boltzkit.kernels.parallel import threads
+from boltzkit.storage import ranks
 from boltzkit.storage.atomic import PathLike, check_writable
 from boltzkit.storage.model_file import Arrays
 
@@ -67,7 +68,8 @@ class Job:
     def fingerprint(self) -> str:
         """Tells this data from any other, so that a checkpoint is not resumed on the wrong one."""
         parts = self.split.train, self.split.held_out
-        return " ".join(part.fingerprint() for part in parts if part is not None)
+        own = " ".join(part.fingerprint() for part in parts if part is not None)
+        return ", ".join(dict.fromkeys(ranks.team().gather(own)))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -201,7 +203,7 @@ class Estimator(BaseEstimator, ABC):
     def _length(self, n_items: int, batch_size: int, automatic: float) -> tuple[float, float]:
         """The updates and the seconds that a fit may take."""
         if self.n_iter != "auto":
-            automatic = self.n_iter * -(-n_items // batch_size)
+            automatic = self.n_iter * math.ceil(ranks.team().n_batches(n_items, batch_size))
         elif self.max_time is not None:
             automatic = math.inf
         return automatic, self.max_time or math.inf
@@ -212,22 +214,27 @@ class Estimator(BaseEstimator, ABC):
         self._check_arguments()
         if self.__sklearn_is_fitted__():  # How the last fit's files were read no longer holds.
             self.__dict__.pop("_recipe", None)
-        if self.checkpoint is not None:
-            check_writable(self.checkpoint)
-        saved = saving.read_checkpoint(self) if resume else None
-        key = saved.key if saved else arguments.key_from(self.random_state)
-        with self._threads(repeatable=self.max_time is None), progress_bar(self.verbose) as show:
-            job = prepare(key)
-            if saved:
-                saved.check_data(job.fingerprint)
-            with torch.no_grad():
-                self._run(job, key, started, saved, show)
+        with ranks.together() as team:
+            agreement.check_arguments(self, team)
+            if self.checkpoint is not None and team.rank == 0:
+                check_writable(self.checkpoint)
+            resume = resume or (self.checkpoint is not None and ranks.n_restarts() > 0)
+            saved = team.first(saving.read_checkpoint(self) if resume and not team.rank else None)
+            key = saved.key if saved else team.first(arguments.key_from(self.random_state))
+            verbose = team.rank == 0 and self.verbose
+            with self._threads(repeatable=self.max_time is None), progress_bar(verbose) as show:
+                job = prepare(key)
+                agreement.check_job(job, team)
+                if saved:
+                    saved.check_data(job.fingerprint)
+                with torch.no_grad():
+                    self._run(job, key, started, saved, show)
         return self
 
     def _run(
         self, job: Job, key: int, started: float, saved: saving.Checkpoint | None, show: Show | None
     ) -> None:
-        parts = [*job.preludes, Part(job.task, job.split, job.settings)]
+        team, parts = ranks.team(), [*job.preludes, Part(job.task, job.split, job.settings)]
         done = [Outcome(*outcome) for outcome in saved.record.pop("done")] if saved else []
 
         def publish(fit: Fit) -> None:
@@ -236,7 +243,9 @@ class Estimator(BaseEstimator, ABC):
                 if self.checkpoint is None and fit.record.position.progress == 1:
                     return
                 job.task.initialise(job.split.train, key)
-            self._adopt(job.coding, key, job.arrays())
+            self._adopt(
+                job.coding, key, job.arrays() if team.share is None else team.first(job.arrays())
+            )
             self.history_ = list(fit.record.history) if is_last else []
             self.n_updates_ = sum(outcome.n_updates for outcome in done) + fit.record.n_updates
             self.weight_decay_ = fit.weight_decay
@@ -252,6 +261,7 @@ class Estimator(BaseEstimator, ABC):
             own_key = key if is_last else derive(key, "part", number)
             if saved and number < len(done):
                 part.task.fix(part.split.train, own_key)
+                team.copy_first(part.task.parameters.fixed.values())
                 part.task.parameters.values.copy_(torch.from_numpy(saved.arrays[f"part{number}"]))
                 continue
             if part.prepare:
@@ -286,6 +296,9 @@ class Estimator(BaseEstimator, ABC):
             self._draw_key = arguments.key_from(None)
 
     def save(self, path: PathLike) -> None:
-        """Write the model to a safetensors file. An old file is replaced only by a whole one."""
+        """Write the model to a safetensors file. An old file is replaced only by a whole one.
+
+        Of several ranks, the first alone writes.
+        """
         with self._working():
             saving.write_model(self, path)

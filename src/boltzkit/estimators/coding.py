@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boltzkit.estimators import checking, chunks, detection, filling, splitting
+from boltzkit.estimators import agreement, checking, chunks, detection, filling, sources, splitting
 from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN, GREY, Codebook
 from boltzkit.estimators.containers import (
     as_array,
@@ -21,6 +21,7 @@ from boltzkit.estimators.containers import (
     to_kind,
 )
 from boltzkit.estimators.labels import Label, as_type, plain, type_name
+from boltzkit.storage import ranks
 from boltzkit.storage.order import Indices
 from boltzkit.storage.rows import Augment, Block, Rows, dense
 
@@ -87,7 +88,7 @@ class Coding:
     def learn(
         cls, data: Any, visible: Any, is_chunk: bool = False, sample_weight: Any = None
     ) -> tuple[Self, Rows]:
-        table, shape = _as_table(data, "X")
+        table, shape = _as_table(data := sources.opened(data), "X")
         frame = table if frame_kind(data) else None
         columns = _names(frame)
         types = () if frame is None else tuple(type_name(column) for _, column in frame.items())
@@ -95,6 +96,7 @@ class Coding:
             1 if sample_weight is None else sample_weight, table.shape[0]
         )
         book = detection.detect(table, visible, weights, frame is None, is_chunk)
+        book = agreement.pooled_book(book, table, team := ranks.team())
         coding = cls(shape, book, columns, frame_kind(data), types)
         rows = coding._check(table, "X", is_later=False)
         if rows.has_gaps and (not is_chunk or len(rows) >= chunks.ENOUGH_ROWS):
@@ -104,11 +106,12 @@ class Coding:
                     f"Every value of column {coding.names[column]!r} is missing, so there is "
                     "nothing to learn about it. Drop it."
                 )
+        are_binary, have_gaps = zip(*team.gather((rows.is_binary, rows.has_gaps)), strict=True)
         return replace(
             coding,
-            is_grey=book.is_all(BERNOULLI) and not rows.is_binary,
-            has_gaps=rows.has_gaps,
-            n_rows=PLENTY if is_chunk else len(rows),
+            is_grey=book.is_all(BERNOULLI) and not all(are_binary),
+            has_gaps=any(have_gaps),
+            n_rows=PLENTY if is_chunk else round(team.total(len(rows))),
         ), rows
 
     @classmethod
@@ -189,7 +192,7 @@ class Coding:
 
     def table(self, data: Any, owner: str, name: str = "X") -> Any:
         """Data for a fitted model, in its layout. A frame's columns are matched by name."""
-        table, shape = _as_table(data, name)
+        table, shape = _as_table(data := sources.opened(data), name)
         if frame_kind(data) and (order := self._order(table)) is not None:
             table = table.iloc[:, order.argsort()]
         if table.shape[1] != self.width:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from boltzkit.estimators import sources
 from boltzkit.estimators.codebook import COUNTS, GAUSSIAN
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr
 
@@ -58,6 +59,7 @@ def compare(models: Any, X: Any, **options: Any) -> pd.DataFrame:
     `options`, such as `lengths`, go to each model.
     """
     _check(named := _named(models))
+    X = sources.opened(X)
     found = {name: model.log_likelihood(X, **options) for name, model in named.items()}
     ranked = sorted(found, key=lambda name: -found[name].value)
     best, lines = found[ranked[0]], []

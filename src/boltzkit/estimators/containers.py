@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from boltzkit.storage.shards import Shards
+
 # Fewer sites than this are more likely a few columns of labels, or the letters of a word.
 FEWEST_SITES = 8
 
@@ -148,7 +150,7 @@ def _frame_values(frame: Any, mixed: type, given: Mapping[int, Any]) -> Any:
 def as_array(
     data: Any, name: str = "X", mixed: type = np.float32, given: Mapping[int, Any] | None = None
 ) -> Any:
-    """A numeric array, masked array or CSR matrix, sharing the user's memory where it can.
+    """A numeric array, masked array, CSR matrix or `Shards`, in the user's memory if it can be.
 
     A frame whose columns have several types is converted to `mixed`, with the `given` values in
     place of some columns.
@@ -157,6 +159,8 @@ def as_array(
         raise ValueError(f"{name} must be an array or a list here, not an iterator.")
     if (frame := as_frame(data)) is not None:
         return _frame_values(frame, mixed, given or {})
+    if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
+        data = Shards([data])
     if isinstance(data, torch.Tensor):
         data = data.detach().cpu()
         data = data.float() if data.dtype == torch.bfloat16 else data
@@ -170,7 +174,7 @@ def as_array(
             array = array.copy()
             array.sum_duplicates()
     else:
-        array = data if np.ma.isMaskedArray(data) else np.asarray(data)
+        array = data if isinstance(data, np.ma.MaskedArray | Shards) else np.asarray(data)
     if array.dtype.kind == "O":
         import pandas as pd
 

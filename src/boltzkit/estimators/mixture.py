@@ -1,5 +1,6 @@
 """The mixture of independent bits, which is the baseline that deeper models are held against."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,7 +73,9 @@ class BernoulliMixture(RowEstimator):
         arguments.check_memory(10 * model.n_visible * model.n_hidden, "Fitting this mixture")
         task = MixtureTask(model, arguments.choose_device(self.device))
         affordable = int(_MOST_COST / task.update_cost(len(rows), 0))
-        n_passes, seconds = self._length(1, 1, min(max(affordable, _FEWEST_PASSES), _PASSES))
+        n_passes, seconds = self._length(
+            1, sys.maxsize, min(max(affordable, _FEWEST_PASSES), _PASSES)
+        )
         is_held = len(split.train) < len(rows)
         entropy = torch.special.entr(torch.from_numpy(np.append(rows.mean, 1 - rows.mean))).sum()
         is_scarce = rbm_fit.is_scarce(self, rows.n_effective)
@@ -80,9 +83,11 @@ class BernoulliMixture(RowEstimator):
         settings = Settings(
             n_passes, seconds, len(split.train), _HEAT_PER_NAT * float(entropy), 2.0,
             given(self.weight_decay, _PRIOR_ROWS), (0, 0), searches and is_scarce,
-            encores=(Encore(JOINED, Passes(rows), 0.1, 0.0, False),) * is_held,
+            encores=(Encore(JOINED, Passes.over(rows), 0.1, 0.0, False),) * is_held,
         )  # fmt: skip
-        return Job(coding, task, Split(Passes(split.train), split.held_out), settings, task.arrays)
+        return Job(
+            coding, task, Split(Passes.over(split.train), split.held_out), settings, task.arrays
+        )
 
     @property
     def means_(self) -> NDArray[np.float32]:

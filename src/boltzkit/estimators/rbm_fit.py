@@ -15,6 +15,7 @@ from boltzkit.fitting.rbm_task import RBMTask
 from boltzkit.fitting.row_task import RowTask
 from boltzkit.fitting.task import JOINED, PLAIN, Encore, Settings, Split
 from boltzkit.models.rbm import Restricted
+from boltzkit.storage import ranks
 from boltzkit.storage.rows import Rows
 from boltzkit.units import Counts
 
@@ -33,7 +34,9 @@ _SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT = 10_000, 20
 
 
 def is_scarce(model: Estimator, n_rows: float) -> bool:
-    return n_rows < max(_SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT * model.n_components)
+    return ranks.team().total(n_rows) < max(
+        _SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT * model.n_components
+    )
 
 
 def _weight_decay(layers: Restricted, n_rows: float) -> float:
@@ -113,7 +116,10 @@ def fit_settings(model: "RBM", task: RowTask, split: Split, rows: Rows) -> Setti
         rows = split.train
     layers, batch_size = task.model, batch_size_for(model, len(split.train))
     sweeps = _sweeps(model, _BAG_SWEEPS if layers.has_word_bias else _SWEEPS)
-    epoch, cost = len(rows) / batch_size, task.update_cost(batch_size, sum(sweeps) / 2)
+    epoch, cost = (
+        ranks.team().n_batches(len(rows), batch_size),
+        task.update_cost(batch_size, sum(sweeps) / 2),
+    )
     cost += task.filling_cost(batch_size) * rows.has_gaps
     # Once a wide model has seen each row a few hundred times, it has nothing left to learn.
     n_epochs = _EPOCHS / max(1, rows.width * model.n_components / 1e4) ** 0.5
@@ -121,7 +127,7 @@ def fit_settings(model: "RBM", task: RowTask, split: Split, rows: Rows) -> Setti
     automatic = min(n_epochs * epoch, _MOST_UPDATES, _MOST_COST / cost)
     automatic = int(max(automatic, _FEWEST_UPDATES, _FEWEST_EPOCHS * epoch))
     n_updates, seconds = model._length(len(rows), batch_size, automatic)
-    decay = _weight_decay(layers, rows.n_effective)
+    decay = _weight_decay(layers, ranks.team().total(rows.n_effective))
     searches = model.weight_decay == "auto" and model.n_iter == "auto"
     searches = searches and split.held_out is not None and is_scarce(model, rows.n_effective)
     if not searches:

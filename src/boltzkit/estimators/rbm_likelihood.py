@@ -21,6 +21,7 @@ from boltzkit.inference.partition import Effort, Estimate
 from boltzkit.inference.totals import N_PEAKS, Climb, Ladder, Totals, totals_of
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import VISIBLE, Machine
+from boltzkit.storage import ranks
 from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
 
@@ -152,7 +153,7 @@ class RowDensity(LayeredEstimator):
             base = self._base(machine)
             key, anchors = derive(key, "log Z"), self._tensors().get(ANCHORS)
             by_ais = partition.annealed(
-                machine, base, key, n_steps, n_chains, starts, anchors=anchors
+                machine, base, key, n_steps, n_chains, starts, anchors=anchors, team=ranks.team()
             )
             return partition.anchored(machine, anchors if method == "auto" else None, key, by_ais)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from boltzkit.estimators import arguments, ising, methods, rbm_fit, splitting
+from boltzkit.estimators import arguments, ising, methods, rbm_fit, sources, splitting
 from boltzkit.estimators.base import Job
 from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.coding import Coding
@@ -119,7 +119,7 @@ class RowEstimator(RowDensity):
     def impute(self, X: Any, draw: bool = False) -> Any:
         """`X` with each NaN replaced by its conditional mean or, with `draw`, by a sample."""
         with self._working():
-            rows = self._rows(X)
+            rows = self._rows(X := sources.opened(X))
 
             def fill(data: Tensor) -> Tensor:
                 return self._fill(data, self._fresh_key() if draw else self._key, draw)

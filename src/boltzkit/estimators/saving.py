@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 import boltzkit
-from boltzkit.storage import model_file
+from boltzkit.storage import model_file, ranks
 from boltzkit.storage.atomic import PathLike
 from boltzkit.storage.model_file import Arrays, ModelFileError
 
@@ -84,7 +84,8 @@ def summary(model: Any) -> dict[str, Any]:
 
 
 def write_model(model: Any, path: PathLike) -> None:
-    model_file.write(path, _describe(model), model._arrays())
+    if ranks.is_first():
+        model_file.write(path, _describe(model), model._arrays())
 
 
 def write_checkpoint(
@@ -92,7 +93,8 @@ def write_checkpoint(
 ) -> None:
     description = _describe(model) | {"fit": {"data": fingerprint, "record": record}}
     state = {_FIT_PREFIX + name: array for name, array in arrays.items()}
-    model_file.write(path, description, model._arrays() | state)
+    if ranks.is_first():
+        model_file.write(path, description, model._arrays() | state)
 
 
 def load(path: PathLike) -> Any:

@@ -15,6 +15,7 @@ from boltzkit.learning.mixture import ExpectationMaximisation
 from boltzkit.models.mixture import log_joints
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, WEIGHTS, Restricted
+from boltzkit.storage import ranks
 from boltzkit.storage.rows import Rows
 
 _OWN_SHARE, _SCORED_ROWS = 0.25, 500
@@ -22,9 +23,17 @@ _OWN_SHARE, _SCORED_ROWS = 0.25, 500
 
 @dataclass(frozen=True)
 class Passes:
-    """Training data whose every batch is all of it."""
+    """Training data whose every batch is all of it, with the number of rows that it stands for."""
 
     rows: Rows
+    n_all: float
+
+    @classmethod
+    def over(cls, rows: Rows) -> "Passes":
+        return cls(rows, ranks.team().total(rows.n_effective))
+
+    def dealt(self, rank: int, size: int) -> "Passes":
+        return Passes(self.rows.dealt(rank, size), self.n_all)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -32,8 +41,8 @@ class Passes:
     def fingerprint(self) -> str:
         return self.rows.fingerprint()
 
-    def batches(self, batch_size: int, key: int, start: int) -> Iterator[Rows]:
-        return itertools.repeat(self.rows)
+    def batches(self, batch_size: int, key: int, start: int) -> Iterator[tuple[Rows, float]]:
+        return itertools.repeat((self.rows, self.n_all))
 
 
 @final
@@ -43,7 +52,9 @@ class MixtureTask(Task):
 
     def _average(self, rows: Rows) -> Tensor:
         mean = torch.from_numpy(rows.mean).to(self.parameters.values)
-        return self._model.visible.smooth(mean, rows.n_effective)
+        mean = self._model.visible.smooth(mean, rows.n_effective)
+        ranks.team().average(mean)
+        return mean
 
     def initialise(self, data: Passes, key: int) -> None:
         """Each component leans from the average toward a row of its own."""

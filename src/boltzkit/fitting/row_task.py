@@ -22,6 +22,7 @@ from boltzkit.learning.contrast import Rule
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS, WORD_BIAS, numbered
+from boltzkit.storage import ranks
 from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Batch, Rows
 
@@ -170,7 +171,9 @@ class RowTask(Task):
             return partition.exact(self.machine)
         n_steps = int(budget / (2 * self._sweep_cost * _CURVE_CHAINS))
         n_steps = int(np.clip(n_steps, 2, 100 * _CURVE_STEPS))
-        by_ais = partition.annealed(self.machine, base, key, n_steps, _CURVE_CHAINS)
+        by_ais = partition.annealed(
+            self.machine, base, key, n_steps, _CURVE_CHAINS, team=ranks.team()
+        )
         if _ANCHORED_COST * self.machine.n_links > budget:
             return by_ais
         return partition.anchored(self.machine, self.anchors(rows), key, by_ais, _SCORED_ROWS)

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boltzkit.fitting import sharing
 from boltzkit.fitting.interrupts import deferred_interrupt
 from boltzkit.fitting.progress import Show
 from boltzkit.fitting.task import Settings, Split, Task
@@ -21,12 +22,14 @@ from boltzkit.inference.keys import derive
 from boltzkit.kernels.compiler import clock
 from boltzkit.kernels.gpu.replay import recordable
 from boltzkit.learning.loop import Position, Schedule, train
+from boltzkit.storage import ranks
 from boltzkit.storage.model_file import Arrays
 
 CHECKPOINT_SECONDS = 30.0
 _CHORE_SECONDS = 0.1
 _TRIAL_SHARE, _CURVE_SHARE, _POLISHING_SHARE = 0.1, 0.05, 0.08
 _MOST_TRIALS, _DECAY_FACTOR, _MOST_POINTS = 6, 3.0, 20
+_AGREED = "n_updates", "seconds", "rate", "weight_decay", "search_decay", "keep_best"
 _MAIN, _TRIAL, _POLISHED = "training", "trying weight decay", "polished"
 
 
@@ -53,14 +56,15 @@ class Fit:
         self, task: Task, split: Split, settings: Settings, key: int, started: float,
         save: Callable[["Fit"], None] | None = None, show: Show | None = None,
     ) -> None:  # fmt: skip
+        self._team = team = ranks.team()
+        settings = replace(settings, **team.first({k: getattr(settings, k) for k in _AGREED}))
         self.task, self.split, self.settings, self.key = task, split, settings, key
         self.record, self.weight_decay = Record(), settings.weight_decay
         self._started, self._save, self._show = started, save, show
         self._restored: Arrays = {}
         self._best = task.parameters.values.clone() if settings.keep_best else torch.zeros(0)
-        self._next_chore = self._last_save = clock()
         cost = task.update_cost(settings.batch_size, sum(settings.n_sweeps) / 2)
-        self._cost = min(cost * settings.n_updates, settings.seconds)
+        self._cost = team.first(min(cost * settings.n_updates, settings.seconds))
         self._polishing = settings.polishes and task.polishing_cost(_POLISHING_SHARE * self._cost)
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -75,15 +79,21 @@ class Fit:
 
     def snapshot(self) -> tuple[dict[str, Any], Arrays]:
         self.record.n_steps, self.record.seconds = self._optimiser.n_steps, self.seconds
-        return asdict(self.record), {k: v.cpu().numpy() for k, v in self._tensors().items()}
+        arrays = {name: tensor.cpu().numpy() for name, tensor in self._tensors().items()}
+        for rank, own in enumerate(self._team.gather({k: arrays[k] for k in self._rule.tensors()})):
+            arrays |= {sharing.own_name(name, rank): array for name, array in own.items()}
+        return asdict(self.record), arrays
 
     def restore(self, record: dict[str, Any], arrays: Arrays) -> None:
         self.record = replace(Record(**record), position=Position(**record["position"]))
         self._restored, self._started = arrays, self._started - self.record.seconds
 
     def run(self) -> None:
-        with deferred_interrupt() as self._interrupt, recordable(self.task.parameters.device):
+        with deferred_interrupt() as interrupt, recordable(self.task.parameters.device):
+            self._pulse = sharing.Pulse(self._team, interrupt)
+            self._next_chore = self._last_save = self._pulse.now
             self.task.fix(self.split.train, self.key)
+            self._agree()
             if self.settings.search_decay:
                 self.weight_decay = self._search_decay()
             total, encores = self.settings.n_updates, self.settings.encores
@@ -102,10 +112,16 @@ class Fit:
                 left += encore.share
             if self._polishing and _POLISHED not in self.record.finished:
                 data = encores[-1].data if encores else self.split.train
-                self.task.polish(data, derive(self.key, _POLISHED), self._polishing)
+                if self._team.rank == 0:
+                    self.task.polish(data, derive(self.key, _POLISHED), self._polishing)
+                self._agree()
                 self.record.finished[_POLISHED] = 0.0
             if self._save:
                 self._save(self)
+
+    def _agree(self) -> None:
+        """After work on one rank's data, all take the first's parameters."""
+        self._team.copy_first([self.task.parameters.values, *self.task.parameters.fixed.values()])
 
     def _only_score(self) -> None:
         """A fit of no updates still puts its model together, and draws one point."""
@@ -121,7 +137,7 @@ class Fit:
         settings = self.settings
         # The margin pays for the stage's last point on the curve.
         seconds = max(1e-6, 0.985 * (settings.seconds - self._polishing - self.seconds) * share)
-        n_updates = max(1, settings.n_updates * share)
+        n_updates, seconds = max(1, settings.n_updates * share), self._team.first(seconds)
         rates = settings.rate, settings.fall, weight_decay
         return Schedule(n_updates, seconds, *rates, settings.n_sweeps, settings.tail)
 
@@ -147,16 +163,20 @@ class Fit:
         if name != record.stage:
             if not is_encore:
                 task.initialise(data, derive(self.key, "start"))
+                self._agree()
             record.n_before = record.n_before + record.position.update if is_encore else 0
             record.stage, record.schedule, record.position = name, asdict(schedule), Position()
         if not is_encore or self._restored:
             rule, own = task.learner(data, self.settings.batch_size, self.key)
             self._rule = task.on_device(rule)
+            if self._team.size > 1:
+                self._rule = sharing.Averaged(self._rule, task.parameters, self._team)
             self._optimiser = self.settings.optimiser() if self.settings.optimiser else own
         if self._restored:
             for key, tensor in self._tensors().items():
-                if key in self._restored:
-                    tensor.copy_(torch.from_numpy(self._restored[key]).view(tensor.shape))
+                saved = self._restored.get(sharing.own_name(key, self._team.rank))
+                if (saved := self._restored.get(key) if saved is None else saved) is not None:
+                    tensor.copy_(torch.from_numpy(saved).view(tensor.shape))
             self._optimiser.n_steps, self._restored = record.n_steps, {}
         return Schedule(**record.schedule)
 
@@ -167,11 +187,13 @@ class Fit:
             return record.finished[name]
         schedule = self._enter(name, schedule, data, name != _MAIN and not is_trial)
         key, position = derive(self.key, _TRIAL if is_trial else name), record.position
+        key, data = sharing.own_key(key, self._team), sharing.own_part(data, self._team)
         batches = self.task.batches(data, self.settings.batch_size, key, position.update)
         callbacks: list[Callable[[Position], None]] = [self._chores]
         if self.split.held_out is not None and is_watched:
             callbacks.insert(0, self._curve(name, schedule))
-        train(self._rule, self._optimiser, batches, schedule, key, position, callbacks)
+        self._pulse.restart()
+        train(self._rule, self._optimiser, batches, schedule, key, position, callbacks, self._pulse)
         if not np.isfinite(float(self.task.parameters.values.sum())):
             raise ValueError(
                 f"Training diverged at learning_rate={self.settings.rate:g}. Lower it, or leave "
@@ -182,9 +204,8 @@ class Fit:
     def _curve(self, name: str, schedule: Schedule) -> Callable[[Position], None]:
         record, task, settings = self.record, self.task, self.settings
         budget = _CURVE_SHARE * self._cost
-        n_points = max(
-            1, min(int(budget / task.least_score_cost(self.split.held_out)), _MOST_POINTS)
-        )
+        n_points = self._team.first(int(budget / task.least_score_cost(self.split.held_out)))
+        n_points = max(1, min(n_points, _MOST_POINTS))
         budget, is_trial = budget / n_points, name.startswith(_TRIAL)
         n_points = 1 if is_trial else n_points if name == _MAIN else -(-n_points // 4)
         n_drawn = int(record.position.progress * n_points) if record.position.update else 0
@@ -196,6 +217,8 @@ class Fit:
             n_drawn = int(position.progress * n_points)
             point = task.score(self.split, derive(self.key, "curve", n_drawn), budget)
             point |= {k: v + self.split.offset for k, v in point.items() if "likelihood" in k}
+            points = self._team.gather(point)
+            point = {name: float(np.mean([each[name] for each in points])) for name in point}
             if not is_trial:
                 when = {
                     "update": record.n_before + position.update,
@@ -222,16 +245,17 @@ class Fit:
 
     def _chores(self, position: Position) -> None:
         self.record.n_updates += 1
-        if (now := clock()) < self._next_chore and position.progress < 1:
+        if (now := self._pulse.now) < self._next_chore and position.progress < 1:
             return
         self._next_chore = now + _CHORE_SECONDS
         if self._show:
             history = self.record.history
             note = f"held-out {history[-1]['log_likelihood']:.2f} nats" if history else ""
             self._show(self.record.stage, position.progress, note)
-        interrupted = self._interrupt.is_set()
+        interrupted = self._pulse.is_interrupted
         if self._save and (interrupted or now - self._last_save >= CHECKPOINT_SECONDS):
             self._save(self)
-            self._last_save = clock()
+            self._pulse.restart()
+            self._last_save = self._pulse.now
         if interrupted:
             raise KeyboardInterrupt

@@ -11,6 +11,7 @@ from boltzkit.inference.annealing import Base, Doubles, Weights
 from boltzkit.inference.gibbs import Streams, row_blocks
 from boltzkit.inference.keys import derive
 from boltzkit.machine import Machine
+from boltzkit.storage.ranks import Team
 
 N_CHAINS = 128
 _TOLERANCE = 0.05
@@ -62,18 +63,25 @@ def annealed(
     tolerance: float = _TOLERANCE,
     most_work: float = _MOST_WORK,
     anchors: Tensor | None = None,
+    team: Team | None = None,
 ) -> Estimate:
-    """AIS, or from `starts` reverse AIS. Without `n_steps`, run until the error is small."""
+    """AIS, or from `starts` reverse AIS. Without `n_steps`, run until the error is small.
+
+    A `team` shares out the chains.
+    """
+    team = team or Team()
+    own = slice(team.rank, None, team.size) if n_chains >= team.size else slice(1)
     if anchors is not None and _around(machine, anchors, key, _TRIAL_DRAWS).ess < _USEFUL_ESS:
         anchors = None  # Jumps would all be refused.
 
     def run(length: int) -> Estimate:
-        own_key = derive(key, length)
+        own_key, n_own = derive(key, length) + team.rank, len(range(n_chains)[own])
         if starts is None:
-            weights, _ = annealing.anneal(machine, base, own_key, length, n_chains, None, anchors)
-            return _summary(weights, "ais")
-        weights = annealing.anneal_back(machine, base, own_key, length, starts)
-        return _summary(weights, "reverse-ais", -1)
+            weights, _ = annealing.anneal(machine, base, own_key, length, n_own, None, anchors)
+        else:
+            weights = annealing.anneal_back(machine, base, own_key, length, starts[own])
+        weights = Weights(np.concatenate(team.gather(weights.log), 1))
+        return _summary(weights, "ais") if starts is None else _summary(weights, "reverse-ais", -1)
 
     if n_steps is not None:
         return run(n_steps)

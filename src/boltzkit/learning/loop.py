@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from boltzkit.kernels.compiler import clock
+from boltzkit.kernels import compiler
 from boltzkit.learning.contrast import Rule
 
 _WARM_UP, _TAIL_FALL = 100, 3
@@ -62,6 +62,7 @@ def train(
     key: int,
     position: Position,
     callbacks: Sequence[Callable[[Position], None]] = (),
+    clock: Callable[[], float] = compiler.clock,
 ) -> None:
     """Go on from `position`, which is kept up to date. Callbacks run after every update."""
     optimiser.set_decay(schedule.weight_decay)

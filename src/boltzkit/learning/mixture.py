@@ -2,6 +2,7 @@
 
 from typing import final
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from boltzkit.kernels.tensors import product, softplus_sums
 from boltzkit.models.mixture import log_joints
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, WEIGHTS
+from boltzkit.storage import ranks
 from boltzkit.storage.rows import Rows
 
 # Smaller responsibilities would be denormal numbers in the products, which are slow.
@@ -34,26 +36,27 @@ class ExpectationMaximisation:
     def set_decay(self, weight_decay: float) -> None:
         self._prior = max(weight_decay, 1e-4)
 
-    def __call__(self, batch: Rows, key: int) -> None:
+    def __call__(self, batch: tuple[Rows, float], key: int) -> None:
         """Leave the rows that each component takes, and their sums, in the gradient."""
-        parameters = self._parameters
+        parameters, (rows, n_all) = self._parameters, batch
         named, sums = parameters.named(), parameters.slope(WEIGHTS)
         counts, gaps = (
             parameters.slope(HIDDEN_BIAS),
             parameters.view(parameters.moments[1], WEIGHTS),
         )
         parameters.moments.zero_()
-        scale = 1.0 if batch.weights is None else batch.n_effective / batch.weights.sum()
-        for places, block in batch.blocks(counts.shape[1]):
+        given = np.ones(len(rows)) if rows.weights is None else rows.weights
+        weights = torch.from_numpy(given * (n_all / given.sum())).to(sums)
+        for places, block in rows.blocks(counts.shape[1]):
             data = torch.from_numpy(block).to(sums)
-            logs = (log_joints(named, data, batch.has_gaps) / (1 + self._heat)).log_softmax(1)
+            logs = (log_joints(named, data, rows.has_gaps) / (1 + self._heat)).log_softmax(1)
             shares = logs.clamp_(min=_LEAST_LOG_SHARE).exp_()
-            if batch.weights is not None:
-                shares *= torch.from_numpy(scale * batch.weights[places, None]).to(sums)
-            if batch.has_gaps:
+            shares *= weights[places, None]
+            if rows.has_gaps:
                 gaps += product(data.isnan().to(data).T, shares)
-            sums += product((data.nan_to_num() if batch.has_gaps else data).T, shares)
+            sums += product((data.nan_to_num() if rows.has_gaps else data).T, shares)
             counts += shares.sum(0)
+        ranks.team().average(parameters.moments[1])
 
     def step(self, rate: float) -> None:
         parameters, self.n_steps = self._parameters, self.n_steps + 1

@@ -3,6 +3,7 @@
 import itertools
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -11,13 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from boltzkit.storage.order import Indices, shuffled_epochs
+from boltzkit.storage.order import Indices, Locality, shuffled_epochs
+from boltzkit.storage.shards import is_on_disk
 
 Block = NDArray[np.float32]
 # A matrix, and which of its rows the batch is.
 Batch = tuple[Block, Indices]
 Augment = Callable[[Block, np.random.Generator], Block]
 _BLOCK_CELLS = 2**20
+# A disk is read in runs of this size, and a window has enough of them to stand for sorted data.
+_RUN_BYTES, _WINDOW_BYTES, _FEWEST_RUNS = 2**16, 2**26, 128
 
 
 def rows_per_block(width: int, cells: int = _BLOCK_CELLS) -> int:
@@ -76,6 +80,13 @@ class Rows:
         """Up to `most` rows, evenly through the data, which may be sorted."""
         return self if len(self) <= most else self.subset(np.arange(most) * len(self) // most)
 
+    def dealt(self, rank: int, size: int) -> Self:
+        """One of `size` even shares, in runs from all over the data. Weights cannot be dealt."""
+        if self.weights is not None or len(self) < size:
+            return self
+        run = min(len(self) // (256 * size) + 1, 4096)
+        return self.subset(np.flatnonzero(np.arange(len(self)) // run % size == rank))
+
     def _raw(self, rows: Indices | slice) -> NDArray[Any]:
         """Coded rows in any numeric type, which may be the user's own memory."""
         part = dense(self.matrix[rows if self.chosen is None else self.chosen[rows]])
@@ -113,21 +124,68 @@ class Rows:
             for number, (matrix, rows) in enumerate(batches, start)
         )
 
+    def _locality(self, batch_size: int) -> Locality | None:
+        """None for rows that can be fetched in any order."""
+        if not is_on_disk(matrix := self.matrix):
+            return None
+        row_bytes = matrix.shape[1] * matrix.dtype.itemsize
+        most = _WINDOW_BYTES // row_bytes + 1
+        run = max(_RUN_BYTES // row_bytes + 1, getattr(matrix, "chunk_rows", 1))
+        run = min(run, 2 * most // _FEWEST_RUNS + 1)
+        window = -(-max(most, _FEWEST_RUNS * run) // batch_size) * batch_size
+        is_small = len(self) <= window and isinstance(matrix, np.ndarray)
+        return None if is_small else Locality(run, window)
+
+    def _fetched(self, order: Indices) -> tuple[Self, Indices]:
+        """The rows in `order`, read from first to last into memory, and their places there."""
+        rows, places = np.unique(order, return_inverse=True)
+        matrix = self.matrix[rows if self.chosen is None else self.chosen[rows]]
+        return replace(self, matrix=matrix, chosen=None, weights=None), places.reshape(order.shape)
+
+    def _windows(self, batch_size: int, key: int, start: int) -> Iterator[tuple[Self, Indices]]:
+        """Rows in memory, and batches of them. The next window is read while one is in use."""
+        locality = self._locality(batch_size)
+        epochs = shuffled_epochs(len(self), batch_size, key, start, self.weights, locality)
+        if locality is None:
+            yield from zip(itertools.repeat(self), epochs)
+            return
+        if len(self) <= locality.window:
+            yield from zip(itertools.repeat(self._fetched(np.arange(len(self)))[0]), epochs)
+            return
+        size = locality.window // batch_size
+        # A resumed fit's first epoch is short, so its first window is too.
+        n_batches = -(-len(self) // batch_size)
+        orders = (
+            order
+            for epoch in epochs
+            for order in np.split(
+                epoch, range((len(epoch) - n_batches) % size or size, len(epoch), size)
+            )
+        )
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(self._fetched, next(orders))
+            for order in orders:
+                window, coming = coming.result(), reader.submit(self._fetched, order)
+                yield window
+
     def _plain_batches(self, batch_size: int, key: int, start: int) -> Iterator[Batch]:
-        matrix = self.matrix
+        for rows, order in self._windows(batch_size, key, start):
+            yield from rows._in_order(order)
+
+    def _in_order(self, order: Indices) -> Iterator[Batch]:
+        matrix, batch_size = self.matrix, order.shape[1]
         is_ready = isinstance(matrix, np.ndarray) and not np.ma.isMaskedArray(matrix)
         is_ready = is_ready and self.code is None and matrix.dtype == np.float32
+        if is_ready and matrix.strides[1] == 4:
+            order = order if self.chosen is None else self.chosen[order]
+            yield from zip(itertools.repeat(np.asarray(matrix)), order)
+            return
         # Fetching costs little for each row but much for each call, most of all when sparse.
         together = rows_per_block(batch_size * self.width, _BLOCK_CELLS // 8)
         places = np.arange(together * batch_size).reshape(together, batch_size)
-        for epoch in shuffled_epochs(len(self), batch_size, key, start, self.weights):
-            if is_ready and matrix.strides[1] == 4:
-                epoch = epoch if self.chosen is None else self.chosen[epoch]
-                yield from zip(itertools.repeat(np.asarray(matrix)), epoch)
-                continue
-            for first in range(0, len(epoch), together):
-                rows = epoch[first : first + together]
-                yield from zip(itertools.repeat(self.take(rows.ravel())), places[: len(rows)])
+        for first in range(0, len(order), together):
+            rows = order[first : first + together]
+            yield from zip(itertools.repeat(self.take(rows.ravel())), places[: len(rows)])
 
     def fingerprint(self) -> str:
         """A digest of the values and weights."""
