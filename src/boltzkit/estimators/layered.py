@@ -20,6 +20,7 @@ from boltzkit.fitting.online import Online
 from boltzkit.fitting.task import Task
 from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WHITENING, Restricted
 from boltzkit.storage.model_file import Arrays
+from boltzkit.storage.rows import Rows
 from boltzkit.units import HIDDEN_UNITS
 
 # A full covariance costs the square of the columns a row, and a row with gaps the cube.
@@ -114,6 +115,20 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def _tensors(self) -> dict[str, Tensor]:
         return {name: self._tensor(array) for name, array in self.parameters_.items()}
+
+    def _rows(self, X: Any) -> Rows:
+        return self._coding.rows(X, type(self).__name__)
+
+    def _map(self, rows: Rows, function: Callable[[Tensor], Any]) -> Any:
+        """Apply `function` to each block of rows, and join the results."""
+        result = None
+        for places, block in rows.blocks(sum(self._sizes)):
+            part = function(self._tensor(block))
+            part = part.cpu().numpy() if isinstance(part, Tensor) else part
+            if result is None:
+                result = np.empty((len(rows), *part.shape[1:]), part.dtype)
+            result[places] = part
+        return result
 
     def _take_chunk(self, chunk: Chunk) -> tuple[Chunk, Chunk | None]:
         """What `partial_fit` learns from and, if it must start afresh, the same again.

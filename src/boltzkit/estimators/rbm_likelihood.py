@@ -1,6 +1,5 @@
 """A fitted model of rows as a density: its log Z, and the likelihood of rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,20 +56,6 @@ class RowDensity(LayeredEstimator):
         if all(name in self.parameters_ for name in names):
             return [self._tensor(self.parameters_[name]) for name in names]
         return annealing.fit_base(machine, self._key, 200, partition.N_CHAINS)
-
-    def _rows(self, X: Any) -> Rows:
-        return self._coding.rows(X, type(self).__name__)
-
-    def _map(self, rows: Rows, function: Callable[[Tensor], Any]) -> Any:
-        """Apply `function` to each block of rows, and join the results."""
-        result = None
-        for places, block in rows.blocks(sum(self._sizes)):
-            part = function(self._tensor(block))
-            part = part.cpu().numpy() if isinstance(part, Tensor) else part
-            if result is None:
-                result = np.empty((len(rows), *part.shape[1:]), part.dtype)
-            result[places] = part
-        return result
 
     def _check_totals(self, totals: Any, n_rows: int, name: str, is_needed: bool) -> Totals | None:
         if (totals is None) == is_needed:
