@@ -5,10 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from boltzkit.estimators.alignments import similarity_groups, similarity_weights
+    from boltzkit.estimators.autoencoder import DeepAutoencoder
+    from boltzkit.estimators.classifiers import DBMClassifier, DBNClassifier
     from boltzkit.estimators.comparison import compare
     from boltzkit.estimators.deep import DBM, DBN
     from boltzkit.estimators.general import BoltzmannMachine
+    from boltzkit.estimators.hashing import SemanticHashing
+    from boltzkit.estimators.kernel_regressor import DeepKernelRegressor
     from boltzkit.estimators.mixture import BernoulliMixture
+    from boltzkit.estimators.nca import DeepNCA
+    from boltzkit.estimators.one_shot import OneShotClassifier
     from boltzkit.estimators.ratings import RatingRBM
     from boltzkit.estimators.rbm import RBM
     from boltzkit.estimators.saving import load
@@ -28,8 +34,15 @@ __all__ = [
     "WRBM",
     "BernoulliMixture",
     "BoltzmannMachine",
+    "DBMClassifier",
+    "DBNClassifier",
+    "DeepAutoencoder",
+    "DeepKernelRegressor",
+    "DeepNCA",
+    "OneShotClassifier",
     "RatingRBM",
     "RecursiveStack",
+    "SemanticHashing",
     "Stack",
     "compare",
     "load",
@@ -52,6 +65,13 @@ MODELS = {
     "RatingRBM": "boltzkit.estimators.ratings",
     "BoltzmannMachine": "boltzkit.estimators.general",
     "BernoulliMixture": "boltzkit.estimators.mixture",
+    "DBNClassifier": "boltzkit.estimators.classifiers",
+    "DBMClassifier": "boltzkit.estimators.classifiers",
+    "DeepKernelRegressor": "boltzkit.estimators.kernel_regressor",
+    "DeepAutoencoder": "boltzkit.estimators.autoencoder",
+    "SemanticHashing": "boltzkit.estimators.hashing",
+    "DeepNCA": "boltzkit.estimators.nca",
+    "OneShotClassifier": "boltzkit.estimators.one_shot",
 }
 _HOMES = MODELS | {
     "compare": "boltzkit.estimators.comparison",

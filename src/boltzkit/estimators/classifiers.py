@@ -1,0 +1,79 @@
+"""Classifiers that start from a deep belief net or a deep Boltzmann machine."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from torch import Tensor
+
+from boltzkit.estimators.network import SupervisedNetwork
+from boltzkit.estimators.network_fit import Plan
+from boltzkit.estimators.targets import TargetCoding
+from boltzkit.learning.backpropagation import Noise
+from boltzkit.models.heads import Classes
+from boltzkit.models.network import Network
+from boltzkit.models.rbm import Named
+
+_PLAN = Plan(Noise(input_dropout=0.2, dropout=0.2, push=0.2), n_epochs=60)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class NetworkClassifier(ClassifierMixin, SupervisedNetwork, ABC):
+    @abstractmethod
+    def _probabilities(self, parameters: Named, outputs: Tensor) -> Tensor: ...
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """The probability of each of `classes_`."""
+        with self._working():
+            return self._outputs(X, self._model.depth, self._probabilities)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class of each row."""
+        with self._working():
+            depth, probabilities = self._model.depth, self._probabilities
+            places = self._outputs(X, depth, lambda *both: probabilities(*both).argmax(1))
+            return self.classes_[places]
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class DBNClassifier(NetworkClassifier):
+    """A stack of RBMs under a softmax (Hinton and Salakhutdinov 2006), fine-tuned with dropout.
+
+    `predict_proba` is calibrated on the held-out rows. See `NetworkEstimator` for the parameters.
+    """
+
+    n_components: Any = field(default=(500, 500), kw_only=False)
+
+    def _structure(self, coding: Any) -> Network:
+        book, depth = coding.book, len(self._sizes)
+        widths = book.n_units, *self._sizes, len(coding.classes)
+        return Network(book.units(), widths, depth, Classes(), code=depth)
+
+    def _plan(self, coding: TargetCoding) -> Plan:
+        return _PLAN
+
+    def _probabilities(self, parameters: Named, outputs: Tensor) -> Tensor:
+        return self._model.head.probabilities(parameters, outputs)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class DBMClassifier(DBNClassifier):
+    """A DBM under a softmax (Salakhutdinov and Hinton 2009), fine-tuned with dropout.
+
+    The pretrained DBM's mean-field marginals of its top layer go in beside the input. With more
+    than two layers, each layer gets those of the one above. Otherwise it is as `DBNClassifier`.
+    """
+
+    def _check_size(self) -> None:
+        super()._check_size()
+        if len(self._sizes) < 2:
+            raise ValueError(
+                f"A DBM needs two or more layers, such as (500, 1000), not {self.n_components!r}. "
+                "For one, use DBNClassifier."
+            )
+
+    def _structure(self, coding: Any) -> Network:
+        return replace(super()._structure(coding), has_marginals=True)
