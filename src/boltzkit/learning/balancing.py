@@ -10,7 +10,7 @@ import torch
 from scipy import optimize, special
 from torch import Tensor
 
-from boltzkit.inference import sampling
+from boltzkit.inference import annealing
 from boltzkit.inference.annealing import Base, Doubles
 from boltzkit.inference.chains import steady
 from boltzkit.inference.gibbs import open_chains, sweep_cost
@@ -51,11 +51,11 @@ def is_stuck(machine: Machine, rows: Tensor, directions: Tensor, key: int) -> bo
     return bool((places.T.corrcoef().diagonal(directions.shape[1]) > _STUCK).any())
 
 
-def _tilt(offsets: Doubles, longest: float) -> Doubles:
+def _tilt(offsets: Doubles, log_weights: Doubles, longest: float) -> Doubles:
     """The change that brings samples, at these `offsets` from the data's mean, onto it."""
 
     def loss(tilt: Doubles) -> tuple[float, Doubles]:
-        logs = offsets @ tilt
+        logs = offsets @ tilt + log_weights - log_weights.max()
         return special.logsumexp(logs), special.softmax(logs) @ offsets
 
     size = offsets.shape[1]
@@ -73,11 +73,11 @@ def balance(
     longest, last = _LONGEST_STEP, np.zeros(directions.shape[1])
     for number, share in enumerate(_ROUNDS):
         own_key, n_own = derive(key, "balance", number), int(share * n_samples)
-        samples = sampling.settled(machine, base, n_own, own_key, n_steps, anchors)[VISIBLE]
-        offsets = ((samples - mean) @ directions).cpu().double().numpy()
-        tilt = _tilt(offsets, longest)
+        weights, chains = annealing.anneal(machine, base, own_key, n_steps, n_own, None, anchors)
+        offsets = ((chains.states[VISIBLE] - mean) @ directions).cpu().double().numpy()
+        tilt = _tilt(offsets, weights.log[0], longest)
         if tilt @ last < 0 and np.abs(last).max() >= longest:  # It has stepped over the answer.
             longest /= 2
-            tilt = _tilt(offsets, longest)
+            tilt = _tilt(offsets, weights.log[0], longest)
         last = tilt
         machine.layers[VISIBLE].bias.add_(directions @ torch.from_numpy(tilt).to(directions))
