@@ -79,7 +79,7 @@ _HOMES = MODELS | {
     "similarity_groups": "boltzkit.estimators.alignments",
     "similarity_weights": "boltzkit.estimators.alignments",
 }
-_MODULES = ("augment", "datasets", "io", "plotting")
+_MODULES = ("alarms", "augment", "datasets", "io", "plotting")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,40 +1,56 @@
 """The estimator that the options of `fit` describe."""
 
-import re
-from fractions import Fraction
+from enum import StrEnum
 from typing import Any
 
 import boltzkit
+from boltzkit.cli.options import fraction, sizes
 
 _LAYERS = "trbm", "crbm", "rtrbm", "rnnrbm", "wrbm"
-_OF_LAYERS = "n_components", "order", "connections", "cell", "stride", "solver"
-_FLAGS = {"n_components": "hidden", "fine_tune": "fine-tune"}
+CLASSES = {name: name.upper() for name in ("rbm", "dbn", "dbm", *_LAYERS)} | {
+    "stack": "Stack",
+    "recursive": "RecursiveStack",
+    "ratings": "RatingRBM",
+    "machine": "BoltzmannMachine",
+    "mixture": "BernoulliMixture",
+    "dbn-classifier": "DBNClassifier",
+    "dbm-classifier": "DBMClassifier",
+    "regressor": "DeepKernelRegressor",
+    "autoencoder": "DeepAutoencoder",
+    "nca": "DeepNCA",
+    "hashing": "SemanticHashing",
+    "one-shot": "OneShotClassifier",
+}
+Kind = StrEnum("Kind", {name: name for name in CLASSES})  # type: ignore[misc]
+OF_CLASSES = "dbn-classifier", "dbm-classifier", "nca", "one-shot"
+SUPERVISED = (*OF_CLASSES, "regressor", "ratings")
+
+_OF_LAYERS = "n_components", "order", "connections", "cell", "stride", "solver", "lateral_order"
+_FLAGS = {
+    "n_components": "hidden", "hidden": "hidden-units", "n_iter": "epochs", "augment": "transpose",
+    "n_gibbs_steps": "gibbs-steps", "n_bits": "bits",
+}  # fmt: skip
+_FOR_FILES = {"music": "rnnrbm", "videos": "rnnrbm", "sound": "crbm"}
+_MOST_CLASSES = 20
 
 
-def fraction(text: str) -> Fraction:
-    if not re.fullmatch(r"\d{1,4}(/[1-9]\d{0,3}|\.\d{1,4})?", text):
-        raise ValueError(f"A stride must be a number such as 2 or 3/2, not {text!r}.")
-    return Fraction(text)
+def usual_for(kind: str, is_series: bool) -> str:
+    """The model for files of this kind, where none is named."""
+    return _FOR_FILES.get(kind, "crbm" if is_series else "rbm")
 
 
-def sizes(text: str) -> int | tuple[int, ...]:
-    if not re.fullmatch(r"\d{1,15}(,\d{1,15})*", text):
-        raise ValueError(f"--hidden must be a number, or numbers such as 500,1000, not {text!r}.")
-    numbers = tuple(map(int, text.split(",")))
-    return numbers if len(numbers) > 1 else numbers[0]
-
-
-def types(text: str) -> str | dict[str | int, str]:
-    if "=" not in text:
-        return text
-    pairs = (item.rpartition("=") for item in text.split(","))
-    return {int(name) if name.isdigit() else name: kind for name, _, kind in pairs}
+def usual_for_target(target: Any) -> str:
+    """A regressor for numbers, unless they are whole and few."""
+    values = target.dropna()
+    is_number = values.dtype.kind in "iuf"
+    is_amount = is_number and (values.nunique() > _MOST_CLASSES or (values % 1 != 0).any())
+    return "regressor" if is_amount else "dbn-classifier"
 
 
 def _refuse_foreign(options: dict[str, Any], estimators: list[Any], what: str) -> None:
     if foreign := options.keys() - {name for one in estimators for name in one.get_params()}:
         name = min(foreign)
-        raise ValueError(f"--{_FLAGS.get(name, name)} does not apply to {what}.")
+        raise ValueError(f"--{_FLAGS.get(name, name.replace('_', '-'))} does not apply to {what}.")
 
 
 def _layer(text: str, shared: dict[str, Any]) -> Any:
@@ -44,7 +60,7 @@ def _layer(text: str, shared: dict[str, Any]) -> Any:
             f"Each of --layers must be KIND, KIND:HIDDEN or wrbm:HIDDEN:STRIDE, with a kind from "
             f"{', '.join(_LAYERS)}, not {text!r}."
         )
-    layer = getattr(boltzkit, kind.upper())()
+    layer = getattr(boltzkit, CLASSES[kind])()
     options = {name: value for name, value in shared.items() if name in layer.get_params()}
     for name, read, number in zip(
         ("n_components", "stride"), (sizes, fraction), numbers, strict=False
@@ -67,12 +83,14 @@ def _stack(model: str, options: dict[str, Any]) -> Any:
     return boltzkit.RecursiveStack(layers or None, repeated)
 
 
-def build(model: str, options: dict[str, Any]) -> Any:
-    """`options` are arguments of the estimator. One that is None was not given."""
-    given = {name: value for name, value in options.items() if value is not None}
+def build(model: str, arguments: dict[str, Any]) -> Any:
+    """`arguments` are the estimator's or, in a stack, its layers'."""
+    given = dict(arguments)
     if given.get("fine_tune") == "none":
         given["fine_tune"] = None
+    if model == "machine" and "n_components" in given:
+        given["n_hidden"] = given.pop("n_components")
     is_stack = model in ("stack", "recursive")
-    estimator = _stack(model, given) if is_stack else getattr(boltzkit, model.upper())()
+    estimator = _stack(model, given) if is_stack else getattr(boltzkit, CLASSES[model])()
     _refuse_foreign(given, [estimator], f"--model {model}")
     return estimator.set_params(**given)

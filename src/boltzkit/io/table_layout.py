@@ -1,11 +1,12 @@
 """Working out a text table's separator, its title lines and its header from its first rows."""
 
 import csv
+import io
 import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
+from typing import BinaryIO
 
 ENCODING = "utf-8-sig"
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>")
@@ -14,6 +15,9 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SAMPLE_LINES = 200
 _VALUE = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|true|false", re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = re.compile(r"[-+]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
+_DOUBLE_COLONS = re.compile(r"[^:,;\t]+(::[^:]+)+")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Layout:
     n_skipped: int  # Records above the first row of data.
     width: int
     header: list[str] | None
+    decimal: str
 
 
 def is_value(cell: str) -> bool:
@@ -46,6 +51,8 @@ def _usual_width(records: list[list[str]]) -> int:
 
 
 def _find_separator(lines: list[str]) -> str:
+    if all(_DOUBLE_COLONS.fullmatch(line) for line in lines if line.strip()):
+        return ":"  # MovieLens has two between cells, so every other cell is empty.
     for separator in _SEPARATORS:
         records = _split(lines, separator)
         last = next((record for record in reversed(records) if any(record)), [])
@@ -73,6 +80,10 @@ def _is_header(record: list[str], below: list[list[str]]) -> bool:
         return True  # pandas numbers unnamed columns, after an unnamed index.
     if record == numbered and len(record) > 2:
         return True
+    years = [int(cell) for cell in record[1:] if re.fullmatch(r"(19|20)\d\d", cell)]
+    is_dated = len(years) == len(record) - 1 > 2 and not is_value(record[0])
+    if is_dated and len({b - a for a, b in itertools.pairwise(years)} - {0}) == 1:
+        return True
     columns = itertools.zip_longest(record, *below[-20:], fillvalue="")
     if any(_is_label(first) and any(map(is_value, rest)) for first, *rest in columns):
         return True
@@ -83,19 +94,33 @@ def _is_header(record: list[str], below: list[list[str]]) -> bool:
     return all(_is_label(column[0]) for column in named) and 2 * n_repeated < len(named)
 
 
-def find_layout(path: Path) -> Layout:
-    with path.open(encoding=ENCODING, newline="") as file:
-        lines = list(itertools.islice(file, _SAMPLE_LINES))
-    separator = _find_separator(lines)
+def _decimal_mark(records: list[list[str]], separator: str) -> str:
+    """Spreadsheets that save semicolons use decimal commas, unless the cells show otherwise."""
+    matches = [match for record in records for match in map(_DECIMAL.fullmatch, record) if match]
+    marks = {match[1] for match in matches if not THOUSANDS.fullmatch(match[0])}
+    if not marks and any(match[1] == "," for match in matches):
+        return "."  # Such commas are refused as ambiguous.
+    return "," if marks == {","} or (separator == ";" and not marks) else "."
+
+
+def find_layout(file: BinaryIO, name: str, has_header: bool | None, separator: str) -> Layout:
+    """`separator` is found unless it is given, and so is the header."""
+    text = io.TextIOWrapper(file, encoding=ENCODING, newline="")
+    try:
+        lines = list(itertools.islice(text, _SAMPLE_LINES))
+    finally:
+        text.detach()
+    separator = separator or _find_separator(lines)
     numbered = [(n, record) for n, record in enumerate(_split(lines, separator)) if any(record)]
     if not numbered:
-        raise ValueError(f"{path} is empty.")
+        raise ValueError(f"{name} is empty.")
     records = [record for _, record in numbered]
     width, first = _usual_width(records), 0
     while _is_title(records[first], records[first + 1 :], width):
         first += 1
     top, body = records[first], records[first + 1 :]
-    if not _is_header(top, body):
+    decimal = _decimal_mark(records[first:], separator)
+    if not (_is_header(top, body) if has_header is None else has_header):
         if (
             separator == ","
             and first > 0
@@ -103,14 +128,14 @@ def find_layout(path: Path) -> Layout:
             and all(_COMMA_NUMBER.fullmatch(",".join(record)) for record in records[first:])
         ):
             raise ValueError(
-                f"{path} could be one column with decimal commas, or two columns under a title. "
+                f"{name} could be one column with decimal commas, or two columns under a title. "
                 "Use decimal points, or name both columns in a header."
             )
-        return Layout(separator, numbered[first][0], max(map(len, records[first:])), None)
+        return Layout(separator, numbered[first][0], max(map(len, records[first:])), None, decimal)
     top[0] = top[0].removeprefix("#").strip()  # numpy.savetxt marks its header so.
     if separator == " " and not top[0]:
         top = top[1:]
     if len(top) == width - 1 and any(record[-1] for record in body):
         top = ["", *top]  # R leaves the column of row names out of the header.
     top += [""] * (width - len(top))
-    return Layout(separator, numbered[first][0] + 1, len(top), top)
+    return Layout(separator, numbered[first][0] + 1, len(top), top, decimal)

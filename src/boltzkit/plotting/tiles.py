@@ -1,35 +1,21 @@
-"""Pictures of models and samples. Each function draws on Matplotlib axes and returns them."""
+"""Rows, filters and frames, drawn as images where they are images."""
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from PIL import Image
 
+from boltzkit import io
 from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN
 from boltzkit.estimators.interpretation import unit_names
-from boltzkit.storage.atomic import PathLike, replacing
+from boltzkit.io.images import image_shape
+from boltzkit.plotting.canvas import axes
+from boltzkit.storage.atomic import PathLike
 
-PICTURES = (".png", ".svg", ".pdf")
 _MOST_TILES = 1024
-
-
-def _axes(ax: Axes | None, size: tuple[float, float] = (7, 7)) -> Axes:
-    return ax or Figure(figsize=size, layout="constrained").add_subplot()
-
-
-def image_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """How to show a case of this shape as an image, if it is one. A flat square counts."""
-    shape = tuple(size for size in shape if size > 1)
-    if len(shape) == 2 or (len(shape) == 3 and shape[2] == 3):
-        return shape
-    side = math.isqrt(math.prod(shape))
-    return (side, side) if len(shape) == 1 and side**2 == shape[0] and side >= 8 else None
 
 
 def mosaic(images: NDArray[Any], n_columns: int | None = None, gap: float = 0.5) -> NDArray[Any]:
@@ -45,7 +31,7 @@ def _draw_rows(
     model: Any, values: NDArray[Any], label: str, ax: Axes | None, cmap: str, names: Any = None
 ) -> Axes:
     """Rows of values in [0, 1], as tiles if the model's cases are images."""
-    ax, coding = _axes(ax), model._coding
+    ax, coding = axes(ax), model._coding
     style: dict[str, Any] = {"cmap": cmap, "vmin": 0, "vmax": 1, "interpolation": "nearest"}
     if (shape := _case_shape(model)) and values.shape[1] == coding.width:
         ax.imshow(mosaic(values[:_MOST_TILES].reshape(-1, *shape)), **style)
@@ -61,7 +47,8 @@ def _draw_rows(
 
 def _case_shape(model: Any) -> tuple[int, ...] | None:
     coding = model._coding
-    return None if coding.columns or coding.book.totals else image_shape(coding.shape)
+    is_image = not (coding.columns or coding.book.totals or io.Recipe.of(model).alphabet)
+    return image_shape(coding.shape) if is_image else None
 
 
 def _levels(model: Any, values: Any) -> NDArray[Any]:
@@ -115,15 +102,20 @@ def lag_links(model: Any, ax: Axes | None = None) -> Axes:
 
 
 def sequence(model: Any, frames: Any, ax: Axes | None = None) -> Axes:
-    """One sequence: its frames in turn if they are images, or else a row for each frame."""
-    return _draw_rows(model, _levels(model, frames), "frame", ax, "gray")
+    """One sequence: its frames in turn if they are images, a roll for music, or else rows."""
+    if io.Recipe.of(model).kind not in ("music", "sound"):
+        return _draw_rows(model, _levels(model, frames), "frame", ax, "gray")
+    ax = axes(ax, (10, 4))
+    ax.imshow(_levels(model, frames).T, "gray_r", aspect="auto", origin="lower")
+    ax.set(xlabel="frame", ylabel="pitch")
+    return ax
 
 
 def strips(model: Any, rows: Mapping[str, Any], ax: Axes | None = None) -> Axes:
     """A named row of images for each entry, such as the frames of a video. All are as long."""
     shape, n_columns = video_shape(model), len(next(iter(rows.values())))
     tiles = np.concatenate([_levels(model, images).reshape(-1, *shape) for images in rows.values()])
-    ax = _axes(ax, (9, 0.3 + 7.5 * len(rows) / n_columns * shape[0] / shape[1]))
+    ax = axes(ax, (9, 0.3 + 7.5 * len(rows) / n_columns * shape[0] / shape[1]))
     ax.imshow(mosaic(tiles, n_columns), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     ax.set_xticks([])
     ax.set_yticks((np.arange(len(rows)) + 0.5) * (shape[0] + 1) - 1, list(rows), parse_math=False)
@@ -131,7 +123,7 @@ def strips(model: Any, rows: Mapping[str, Any], ax: Axes | None = None) -> Axes:
 
 
 def save_gif(model: Any, videos: Any, path: PathLike, n_columns: int | None = None) -> None:
-    """Write the first 64 `videos`, side by side. One that ends early goes dark."""
+    """Write the first 64 `videos` side by side, as a GIF or MP4. One that has ended is dark."""
     shape = video_shape(model)
     scaled = [_levels(model, video).reshape(-1, *shape) for video in videos[:64]]
     zoom, pictures = max(1, 120 // shape[0]), []
@@ -140,11 +132,8 @@ def save_gif(model: Any, videos: Any, path: PathLike, n_columns: int | None = No
             [video[time] if time < len(video) else np.zeros(shape) for video in scaled]
         )
         pixels = (255 * mosaic(tiles, n_columns)).round().astype(np.uint8)
-        pictures.append(Image.fromarray(pixels.repeat(zoom, 0).repeat(zoom, 1)))
-    with replacing(path) as file:
-        pictures[0].save(
-            file, "GIF", save_all=True, append_images=pictures[1:], duration=60, loop=0
-        )
+        pictures.append(pixels.repeat(zoom, 0).repeat(zoom, 1))
+    io.write(path, np.stack(pictures), rate=io.Recipe.of(model).rate, kind="videos")
 
 
 def video_shape(model: Any) -> tuple[int, ...]:
@@ -158,26 +147,3 @@ def video_shape(model: Any) -> tuple[int, ...]:
 def samples(model: Any, values: Any, ax: Axes | None = None) -> Axes:
     """Rows from `model.sample`, or rows of its data. At most 1,024 images are drawn."""
     return _draw_rows(model, _levels(model, values), "sample", ax, "gray")
-
-
-def learning_curve(model: Any, ax: Axes | None = None) -> Axes:
-    if not model.history_:
-        raise ValueError("This model has no learning curve, because no data was held out.")
-    ax = _axes(ax, (7, 4.5))
-    curve = {name: [point[name] for point in model.history_] for name in model.history_[0]}
-    ax.errorbar(
-        curve["update"], curve["log_likelihood"], curve["stderr"], marker="o", label="held out"
-    )
-    if "train_log_likelihood" in curve:
-        ax.plot(curve["update"], curve["train_log_likelihood"], "--", label="training")
-    ax.set(xlabel="update", ylabel="log-likelihood (nats)")
-    ax.legend()
-    return ax
-
-
-def save(ax: Axes, path: PathLike) -> None:
-    """Write the figure that `ax` belongs to, in the format of the extension."""
-    figure = ax.get_figure(root=True)
-    assert figure is not None
-    with replacing(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=120)

@@ -1,0 +1,83 @@
+"""Predictions, recommendations and matches as tables."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.neighbors import NearestNeighbors
+
+from boltzkit import io
+from boltzkit.cli import reading, writing
+from boltzkit.cli.printing import say
+from boltzkit.io import roles
+from boltzkit.io.recipe import RATINGS
+
+
+def predictions(model: Any, data: io.Data, with_probabilities: bool) -> io.Data:
+    if reading.takes(model.predict, "return_std"):
+        means, spreads = model.predict(data.values, return_std=True)
+        table = pd.DataFrame({"prediction": means, "std": spreads})
+    else:
+        table = pd.DataFrame({"prediction": model.predict(data.values)})
+    is_ratings = data.recipe.purpose == RATINGS
+    if with_probabilities:
+        labels = model.levels_ if is_ratings else model.classes_
+        names = [f"p({label:g})" if is_ratings else f"p({label})" for label in labels]
+        table = table.join(pd.DataFrame(model.predict_proba(data.values), columns=names))
+    if is_ratings:
+        data = replace(data, passed=pd.concat([data.values, data.passed], axis=1))
+    return writing.results_for(data, table)
+
+
+def _ranked(lists: dict[Any, Any]) -> pd.DataFrame:
+    rows = [
+        (user, k, item) for user, own in lists.items() for k, item in enumerate(own.tolist(), 1)
+    ]
+    return pd.DataFrame(rows, columns=["user", "rank", "item"])
+
+
+def for_users(model: Any, users: list[str] | None, n: int) -> pd.DataFrame:
+    known = model.users_.tolist()
+    wanted = known if users is None else reading.as_known(users, model.users_).tolist()
+    if strangers := sorted(set(wanted) - set(known)):
+        say(f"No ratings are known of {roles.listed(strangers)}, who get the average user's list")
+    table = _ranked({user: model.recommend(user, n) for user in wanted})
+    pairs = table[["user", "item"]].astype(object).to_numpy()
+    return table.assign(expected=model.predict(pairs)) if len(table) else table
+
+
+def for_newcomers(model: Any, data: io.Data, n: int) -> pd.DataFrame:
+    pairs, stars = reading.labelled(data)
+    rated = dict[Any, dict[Any, float]]()
+    for (user, item), rating in zip(pairs.to_numpy(object), stars, strict=True):
+        rated.setdefault(user, {})[item] = rating
+    return _ranked({user: model.recommend_from(own, n) for user, own in rated.items()})
+
+
+def _described(data: io.Data | None, numbers: Any, name: str) -> pd.DataFrame:
+    """Rows by their numbers, from 0, and by what passes through."""
+    table = pd.DataFrame({name: numbers})
+    if data is None or data.passed is None:
+        return table
+    return table.join(data.passed.iloc[numbers].reset_index(drop=True).add_prefix(f"{name} "))
+
+
+def matches(
+    model: Any, queries: io.Data, corpus: io.Data | None, n: int, radius: float | None
+) -> pd.DataFrame:
+    index, asked = model, queries.values
+    if corpus is not None:
+        metric = "manhattan" if hasattr(model, "kneighbors") else "euclidean"
+        codes, asked = (np.float32(model.transform(data.values)) for data in (corpus, queries))
+        index, n = NearestNeighbors(metric=metric).fit(codes), min(n, len(corpus))
+    if radius is None:
+        distances, found = index.kneighbors(asked, n_neighbors=n)
+    else:
+        radius = int(radius) if corpus is None else radius
+        distances, found = index.radius_neighbors(asked, radius=radius)
+    owners = np.arange(len(queries)).repeat([len(own) for own in found])
+    distances, found = np.concatenate(list(distances)), np.concatenate(list(found)).astype(int)
+    order = np.lexsort((found, distances, owners))
+    parts = _described(queries, owners, "query"), _described(corpus, found[order], "match")
+    return pd.concat(parts, axis=1).assign(distance=distances[order])

@@ -1,0 +1,52 @@
+"""The surprise of each row or frame, as `boltzkit score -o` writes it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from boltzkit import alarms, io
+from boltzkit.cli import reading, thresholds, writing
+from boltzkit.cli.printing import say
+from boltzkit.io.formats import PICTURES, suffix_of
+
+
+def _alarm(
+    model: Any, normal: str | None, rate: float | None, smooth: int | None
+) -> dict[str, float] | None:
+    """The model's own threshold, or a new one from `normal`."""
+    kept = io.Recipe.of(model).alarm
+    if normal is not None:
+        usual = kept or {"rate": thresholds.USUAL_RATE, "smooth": 1}
+        rate = usual["rate"] if rate is None else rate
+        data = thresholds.Normal(reading.read(normal, model))
+        return thresholds.calibrate(model, data, rate, smooth or int(usual["smooth"]))
+    if rate is not None or (kept and smooth not in (None, kept["smooth"])):
+        raise ValueError("Another --alarm or --smooth needs a new threshold. Add --normal DATA.")
+    if kept is None:
+        say("No alarms: a threshold comes from fit --alarm 0.01, or from --normal DATA")
+    return kept
+
+
+def write(
+    outputs: Sequence[Path], model: Any, data: io.Data, normal: str | None = None,
+    rate: float | None = None, smooth: int | None = None,
+) -> dict[str, Any]:  # fmt: skip
+    alarms.check_model(model)
+    alarm = _alarm(model, normal, rate, smooth)
+    table = thresholds.report(model, data, alarm, int(alarm["smooth"]) if alarm else smooth or 1)
+    for output in outputs:
+        if suffix_of(output) in PICTURES:
+            from boltzkit import plotting
+
+            times = data.times
+            times = times if times is not None and times.is_monotonic_increasing else None
+            level = alarm["threshold"] if alarm else None
+            ax = plotting.surprise(table["surprise"], times, level, table.get("blame"))
+            plotting.save(ax, output)
+        else:
+            is_table = suffix_of(output) in writing.TABLES
+            io.write(output, writing.results_for(data, table if is_table else table["surprise"]))
+    if alarm is None:
+        return {}
+    say(f"{table['alarm'].sum():,} of {len(table):,} cases raise the alarm")
+    return {"threshold": alarm["threshold"], "n_alarms": int(table["alarm"].sum())}

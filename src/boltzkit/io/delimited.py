@@ -1,0 +1,158 @@
+"""CSV and TSV files, as people and spreadsheets save them."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+
+from boltzkit.io import cells
+from boltzkit.io.recipe import Name
+from boltzkit.io.table_layout import MISSING, Layout, find_layout, is_value
+
+_FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
+# As numbers, these would lose their leading zeros or their last digits.
+_CODE = re.compile(r"0\d+|\d{20,}")
+
+# Picks, from the names of all columns, those whose cells are kept as they are spelled.
+Verbatim = Callable[[Sequence[Name]], Collection[Name]]
+# New values by record and cell, each counted from 0 in the file.
+Changes = Mapping[int, Mapping[int, Any]]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Where it was read cell by cell, `records` and `places` find each row and column there.
+
+    Where several were joined, `files` names that of each row.
+    """
+
+    frame: pd.DataFrame
+    path: Path | None = None
+    key: str | None = None
+    layout: Layout | None = None
+    records: Any = None
+    places: Sequence[int] = ()
+    files: pd.DataFrame | None = None
+
+
+def _parse(file: BinaryIO, layout: Layout, **options: Any) -> pd.DataFrame:
+    file.seek(0)
+    with warnings.catch_warnings():
+        # pandas only warns when it drops the extra cells of a first row that is too long.
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        frame: pd.DataFrame = pd.read_csv(
+            file,
+            sep=r"\s+" if layout.separator == " " else layout.separator,
+            decimal="." if layout.separator == "," else layout.decimal,
+            skiprows=layout.n_skipped,
+            names=range(layout.width),
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            **options,
+        )
+    return frame
+
+
+def _name_columns(layout: Layout, sample: pd.DataFrame, name: str) -> dict[int, Name]:
+    """The name of the column at each place. Without a header, they are numbered."""
+    is_used, places = sample.notna().any(), range(0, layout.width, 1 + (layout.separator == ":"))
+    if layout.header is None:
+        return {place: number for number, place in enumerate(places)}
+    names = {n: cells.restore(layout.header[n]) or f"column {n + 1}" for n in places}
+    commonest, count = Counter(names.values()).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{name} has {count} columns named {commonest!r}. Give each its own name.")
+    used = [n for n in places if layout.header[n] or is_used[n]]
+    is_numbered = [names[n] for n in used] == [str(number) for number in range(len(used))]
+    return {n: used.index(n) if is_numbered and n in used else names[n] for n in places}
+
+
+def _read_cells(
+    file: BinaryIO, name: str, layout: Layout, verbatim: Verbatim
+) -> tuple[dict[int, Name], dict[int, "pd.Series[Any]"]]:
+    """pandas reads the columns that start as plain numbers. The others are converted from text."""
+    sample = _parse(file, layout, nrows=200, dtype=str, na_values=MISSING)
+    names = _name_columns(layout, sample, name)
+    named = [n for n in names if sample[n].notna().any() or (layout.header or [""] * (n + 1))[n]]
+    last = max(named, default=0)
+    wanted = set(
+        verbatim([names[n] for n in names if n in named or (not layout.header and n < last)])
+    )
+    kept, texts = set(), set()
+    for place in names:
+        seen = sample[place].dropna().unique()
+        if names[place] in wanted or any(map(_CODE.fullmatch, seen)):
+            kept.add(place)
+        if place in kept or not (len(seen) and all(map(is_value, seen))):
+            texts.add(place)
+    frame = _parse(
+        file, layout, dtype=dict.fromkeys(texts, "string"), dtype_backend="numpy_nullable",
+        na_values={n: [""] if n in texts else MISSING for n in range(layout.width)},
+    )  # fmt: skip
+    columns = {}
+    for place in names:
+        if (column := frame[place]).dtype.kind not in "biuf":
+            text = column.astype("string").str.strip()
+            where = f"Column {repr(names[place]) if layout.header else place + 1} of {name}"
+            column = (
+                cells.as_labels(text)
+                if place in kept
+                else cells.as_numbers(text, where, layout.n_skipped + 1, layout.decimal)
+            )
+        columns[place] = column
+    return names, columns
+
+
+def _refuse_footer(first: "pd.Series[Any]", name: str) -> None:
+    if str(label := first.iloc[-1]).strip(" :").lower() in _FOOTERS and (first == label).sum() == 1:
+        raise ValueError(
+            f"{name} ends with a row labelled {label!r}, which is not data. Remove it."
+        )
+
+
+def read(
+    file: BinaryIO, name: str, verbatim: Verbatim, has_header: bool | None, separator: str = ""
+) -> Table:
+    """Blank rows are left out, and so are empty columns that have no name."""
+    try:
+        layout = find_layout(file, name, has_header, separator)
+        names, columns = _read_cells(file, name, layout, verbatim)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
+        raise ValueError(f"{name} is not a regular table: {str(error).strip()}") from error
+    is_case, places = np.zeros(len(columns[0]), bool), []
+    for place, column in columns.items():
+        is_case |= (is_filled := column.notna().to_numpy())
+        # Without a header, only a separator at the end of every line is not a column.
+        is_named = layout.header[place] if layout.header else place < layout.width - 1
+        places += [place] * bool(is_named or is_filled.any())
+    if not is_case.any():
+        raise ValueError(f"{name} has no rows of data.")
+    records = pd.RangeIndex(len(is_case)) + layout.n_skipped
+    # Column by column, so that the table is never held twice.
+    rows = slice(None) if is_case.all() else is_case
+    arrays = {names[place]: cells.plainest(columns.pop(place)[rows]) for place in places}
+    frame = pd.DataFrame(arrays, copy=False)
+    _refuse_footer(frame.iloc[:, 0], name)
+    return Table(frame, layout=layout, records=records[rows], places=places)
+
+
+def write(file: BinaryIO, frame: pd.DataFrame, separator: str) -> None:
+    frame = frame.copy(deep=False)
+    for number, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biufM":
+            frame.isetitem(number, np.fromiter(map(cells.inert, frame.iloc[:, number]), object))
+    is_named = any(isinstance(name, str) for name in frame.columns)
+    header = [str(cells.inert(name)) for name in frame.columns] if is_named else False
+    frame.to_csv(file, sep=separator, header=header, index=False)
