@@ -22,9 +22,12 @@ def predictions(model: Any, data: io.Data, with_probabilities: bool) -> io.Data:
         table = pd.DataFrame({"prediction": model.predict(data.values)})
     is_ratings = data.recipe.purpose == RATINGS
     if with_probabilities:
-        labels = model.levels_ if is_ratings else model.classes_
+        chances = model.predict_proba(data.values)
+        labels = (
+            model.levels_ if is_ratings else getattr(model, "classes_", range(chances.shape[1]))
+        )
         names = [f"p({label:g})" if is_ratings else f"p({label})" for label in labels]
-        table = table.join(pd.DataFrame(model.predict_proba(data.values), columns=names))
+        table = table.join(pd.DataFrame(chances, columns=names))
     if is_ratings:
         data = replace(data, passed=pd.concat([data.values, data.passed], axis=1))
     return writing.results_for(data, table)

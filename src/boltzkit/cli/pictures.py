@@ -25,9 +25,10 @@ def _usual(model: Any, has_data: bool, unit: int | None) -> str:
     if has_data:
         liked = ["surprise"] * bool(recipe.alarm) + ["check", "codes"]
     else:
-        liked = ["logo"] * bool(recipe.alphabet or unit is not None)
+        liked = ["couplings"] * (hasattr(model, "couplings_") and unit is None)
+        liked += ["logo"] * bool(recipe.alphabet or unit is not None)
         liked += ["topics"] * bool(recipe.vocabulary or hasattr(model, "recommend"))
-        liked += ["couplings", "filters"]
+        liked += ["filters"]
     return next((kind for kind in liked if hasattr(model, _NEEDS[kind])), "curve")
 
 

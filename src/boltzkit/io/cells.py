@@ -30,12 +30,14 @@ def inert(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
-def as_labels(text: "pd.Series[Any]") -> "pd.Series[Any]":
+def as_labels(text: "pd.Series[Any]", is_gap: Any = None) -> "pd.Series[Any]":
     """Among labels, None is one. So is NA among other pairs of capitals, as in country codes."""
-    is_gap = text.isna() | text.isin(MISSING)
-    is_coded = not is_gap.all() and all(map(_TWO_CAPITALS.fullmatch, text[~is_gap]))
-    text = text.mask(text.isin(set(MISSING) - {"None", "NA" if is_coded else None}))
-    if all(map(_INTEGER.fullmatch, text.dropna())):
+    is_gap = text.isin(MISSING) if is_gap is None else is_gap
+    if is_gap.any():
+        others = text[~is_gap].dropna()
+        is_coded = len(others) and all(map(_TWO_CAPITALS.fullmatch, others))
+        text = text.mask(text.isin(set(MISSING) - {"None", "NA" if is_coded else None}))
+    if all(cell is pd.NA or _INTEGER.fullmatch(cell) for cell in text):
         return text.astype("Int64")
     is_quoted = text.str.startswith("'", na=False)
     return text.mask(is_quoted, text[is_quoted].map(restore)) if is_quoted.any() else text
@@ -46,21 +48,30 @@ def _numbers(text: "pd.Series[Any]") -> "pd.Series[Any]":
     return pd.to_numeric(plain.str.replace(",", ".").str.replace("\u2212", "-"), errors="coerce")
 
 
+def _is_mostly_numbers(cells: "pd.Series[Any]", is_gap: Any) -> bool:
+    """Going by 1,000 cells, where a number may be grouped or have a unit."""
+    places = np.flatnonzero(cells.notna() & ~is_gap)
+    probe = pd.Series(
+        [cells.iat[n] for n in places[:: max(1, len(places) // _PROBED)]], dtype="string"
+    )
+    is_dressed = np.array(
+        [bool(_GROUPED.fullmatch(x) or _WITH_UNIT.fullmatch(x)) for x in probe], bool
+    )
+    return bool(2 * (is_dressed | _numbers(probe).notna()).sum() >= max(1, len(probe)))
+
+
 def as_numbers(
     cells: "pd.Series[Any]", where: str, first_line: int, decimal: str
 ) -> "pd.Series[Any]":
     """A column of text as numbers, if that is what it mostly holds."""
-    text = cells.mask(cells.isin(MISSING))
+    if not _is_mostly_numbers(cells, is_gap := cells.isin(MISSING)):
+        return as_labels(cells, is_gap)
+    text = cells.mask(is_gap)
     present = text.dropna()
 
     def place(cell: str) -> str:
         return f"{where} has {cell!r} on line {text.isin([cell]).argmax() + first_line}"
 
-    probe = present.iloc[:: max(1, len(present) // _PROBED)]
-    is_dressed = probe.map(lambda x: bool(_GROUPED.fullmatch(x) or _WITH_UNIT.fullmatch(x)))
-    is_dressed = is_dressed.astype(bool)
-    if 2 * (is_dressed | _numbers(probe).notna()).sum() < max(1, len(probe)):
-        return as_labels(cells)
     stray = text[(numbers := _numbers(text)).isna() & text.notna()]
     if cell := next(filter(_GROUPED.fullmatch, stray), None):
         raise ValueError(f"{place(cell)}. Save its numbers with no grouping of thousands.")

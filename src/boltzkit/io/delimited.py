@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
-from boltzkit.io import cells
+from boltzkit.io import cells, pieces
 from boltzkit.io.recipe import Name
-from boltzkit.io.table_layout import MISSING, Layout, find_layout, is_value
+from boltzkit.io.table_layout import Layout, find_layout
 
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 # As numbers, these would lose their leading zeros or their last digits.
@@ -42,37 +41,16 @@ class Table:
     files: pd.DataFrame | None = None
 
 
-def _parse(file: BinaryIO, layout: Layout, **options: Any) -> pd.DataFrame:
-    file.seek(0)
-    with warnings.catch_warnings():
-        # pandas only warns when it drops the extra cells of a first row that is too long.
-        warnings.simplefilter("error", pd.errors.ParserWarning)
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        frame: pd.DataFrame = pd.read_csv(
-            file,
-            sep=r"\s+" if layout.separator == " " else layout.separator,
-            decimal="." if layout.separator == "," else layout.decimal,
-            skiprows=layout.n_skipped,
-            names=range(layout.width),
-            index_col=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            keep_default_na=False,
-            **options,
-        )
-    return frame
-
-
-def _name_columns(layout: Layout, sample: pd.DataFrame, name: str) -> dict[int, Name]:
+def _name_columns(layout: Layout, seen: Mapping[int, list[str]], name: str) -> dict[int, Name]:
     """The name of the column at each place. Without a header, they are numbered."""
-    is_used, places = sample.notna().any(), range(0, layout.width, 1 + (layout.separator == ":"))
+    places = range(0, layout.width, 1 + (layout.separator == ":"))
     if layout.header is None:
         return {place: number for number, place in enumerate(places)}
     names = {n: cells.restore(layout.header[n]) or f"column {n + 1}" for n in places}
     commonest, count = Counter(names.values()).most_common(1)[0]
     if count > 1:
         raise ValueError(f"{name} has {count} columns named {commonest!r}. Give each its own name.")
-    used = [n for n in places if layout.header[n] or is_used[n]]
+    used = [n for n in places if layout.header[n] or seen[n]]
     is_numbered = [names[n] for n in used] == [str(number) for number in range(len(used))]
     return {n: used.index(n) if is_numbered and n in used else names[n] for n in places}
 
@@ -80,36 +58,21 @@ def _name_columns(layout: Layout, sample: pd.DataFrame, name: str) -> dict[int, 
 def _read_cells(
     file: BinaryIO, name: str, layout: Layout, verbatim: Verbatim
 ) -> tuple[dict[int, Name], dict[int, "pd.Series[Any]"]]:
-    """pandas reads the columns that start as plain numbers. The others are converted from text."""
-    sample = _parse(file, layout, nrows=200, dtype=str, na_values=MISSING)
-    names = _name_columns(layout, sample, name)
-    named = [n for n in names if sample[n].notna().any() or (layout.header or [""] * (n + 1))[n]]
-    last = max(named, default=0)
-    wanted = set(
-        verbatim([names[n] for n in names if n in named or (not layout.header and n < last)])
-    )
-    kept, texts = set(), set()
-    for place in names:
-        seen = sample[place].dropna().unique()
-        if names[place] in wanted or any(map(_CODE.fullmatch, seen)):
-            kept.add(place)
-        if place in kept or not (len(seen) and all(map(is_value, seen))):
-            texts.add(place)
-    frame = _parse(
-        file, layout, dtype=dict.fromkeys(texts, "string"), dtype_backend="numpy_nullable",
-        na_values={n: [""] if n in texts else MISSING for n in range(layout.width)},
-    )  # fmt: skip
-    columns = {}
-    for place in names:
-        if (column := frame[place]).dtype.kind not in "biuf":
-            text = column.astype("string").str.strip()
+    seen = pieces.first_cells(file, layout)
+    names = _name_columns(layout, seen, name)
+    used = [n for n in names if seen[n] or (layout.header and layout.header[n])]
+    real = used if layout.header else [n for n in names if n <= max(used, default=0)]
+    wanted = set(verbatim([names[n] for n in real]))
+    kept = {n for n in names if names[n] in wanted or any(map(_CODE.fullmatch, seen[n]))}
+    columns = pieces.parse(file, layout, {place: seen[place] for place in names}, kept)
+    for place, column in columns.items():
+        if column.dtype.kind not in "biuf":
             where = f"Column {repr(names[place]) if layout.header else place + 1} of {name}"
-            column = (
-                cells.as_labels(text)
+            columns[place] = (
+                cells.as_labels(column)
                 if place in kept
-                else cells.as_numbers(text, where, layout.n_skipped + 1, layout.decimal)
+                else cells.as_numbers(column, where, layout.n_skipped + 1, layout.decimal)
             )
-        columns[place] = column
     return names, columns
 
 

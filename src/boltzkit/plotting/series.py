@@ -75,8 +75,8 @@ def surprise(
         handles: list[Any] = [ax.axhline(threshold, color="C3", linestyle="--", linewidth=1)]
         causes = pd.Series(blame, range(len(values)), object)[values > threshold]
         commonest = causes.value_counts().index[:_MOST_BLAMED]
-        labels = ["threshold"]
-        for cause, own in causes.groupby(causes.where(causes.isin(commonest), "alarm"), sort=False):
+        labels, rest = ["threshold"], "other" if len(commonest) else "alarm"
+        for cause, own in causes.groupby(causes.where(causes.isin(commonest), rest), sort=False):
             handles.append(ax.scatter(places[own.index], values[own.index], s=9, zorder=3))
             labels.append(literal(cause))
         ax.legend(handles, labels, loc="upper left", fontsize="small")

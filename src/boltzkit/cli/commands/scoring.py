@@ -115,15 +115,15 @@ def compare(
     loaded = {str(path): reading.load(path, jobs, device) for path in models}
     first = io.Recipe.of(loaded[str(models[0])])
     for path, model in loaded.items():
+        reading.method_of(model, "score_samples", "models with a likelihood of rows or sequences")
         if odd := first.difference_from(io.Recipe.of(model)):
             raise ValueError(
                 f"{models[0]} and {path} read data with another {odd}, so their likelihoods "
                 "cannot be compared."
             )
     given = reading.read(data, loaded[str(models[0])], rows)
-    values = reading.labelled(given) if first.purpose == "ratings" else (given.values,)
-    table = boltzkit.compare(loaded, *values, **reading.layout(given))
-    writing.deliver(table.reset_index(drop=table.index.name is None), outputs, as_json)
+    table = boltzkit.compare(loaded, given.values, **reading.layout(given))
+    writing.deliver(table.reset_index(), outputs, as_json)
 
 
 def watch(
