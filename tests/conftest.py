@@ -1,13 +1,16 @@
 import contextlib
 import itertools
 import os
+import shlex
+import shutil
 import signal
 
 import pytest
 import torch
 from hypothesis import settings
 
-from boltzkit.fitting import run
+from boltzkit.cli import main
+from boltzkit.fitting import run as fitting
 from boltzkit.kernels.parallel import threads
 from boltzkit.learning.adam import Adam
 from tests.oracle import digits
@@ -48,7 +51,7 @@ def interrupt_at(monkeypatch):
             step(self, rate)
 
         with monkeypatch.context() as patch:
-            patch.setattr(run, "_CHORE_SECONDS", 0)
+            patch.setattr(fitting, "_CHORE_SECONDS", 0)
             patch.setattr(Adam, "step", counted)
             with pytest.raises(KeyboardInterrupt):
                 yield
@@ -61,3 +64,33 @@ def digits_model():
     from boltzkit import RBM
 
     return RBM(12, n_iter=60, random_state=0).fit(digits()[0])
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a line of the command line in an empty folder, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(line, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main(shlex.split(line))
+        printed = capsys.readouterr()
+        assert ended.value.code == status, f"{line}\n{printed.err}"
+        return printed
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def example_folder(tmp_path_factory):
+    from boltzkit.cli.examples import write_examples
+
+    write_examples(folder := tmp_path_factory.mktemp("examples"))
+    return folder
+
+
+@pytest.fixture
+def examples(example_folder, tmp_path):
+    """The files of `boltzkit examples`, in the folder that `run` works in."""
+    shutil.copytree(example_folder, tmp_path, dirs_exist_ok=True)

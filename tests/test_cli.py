@@ -8,26 +8,14 @@ import pytest
 from PIL import Image
 
 import boltzkit as bk
-from boltzkit.cli import main
 from tests.oracle import digits
 
 TRAIN, TEST, _ = digits()
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def _digits(run):
     np.savez("digits.npz", train=TRAIN.reshape(-1, 8, 8), test=TEST.reshape(-1, 8, 8))
-
-    def call(line, status=0):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed
-
-    return call
 
 
 def test_the_commands_agree_with_python(run, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 import boltzkit as bk
+from boltzkit.estimators.saving import summary
 from boltzkit.storage import model_file
 from tests.oracle import all_states, digits
 
@@ -50,21 +51,38 @@ def test_the_device_stays_out_of_the_file(tmp_path, digits_model):
     assert bk.load(tmp_path / "model").device == "auto"
 
 
-def test_damaged_files_are_refused_or_load_unchanged(tmp_path, digits_model):
-    path, generator = tmp_path / "model", np.random.default_rng(0)
-    digits_model.save(path)
-    whole, n_refused = path.read_bytes(), 0
-    for attempt in range(300):
-        place = generator.integers(len(whole) if attempt % 3 else 12)
-        altered = whole[:place] + bytes([whole[place] ^ 1 << attempt % 8]) + whole[place + 1 :]
-        path.write_bytes(altered if attempt % 2 else whole[:place])
+def _same_model(one, other):
+    arrays = one._arrays(), other._arrays()
+    is_alike = summary(one) == summary(other) and arrays[0].keys() == arrays[1].keys()
+    return is_alike and all(np.array_equal(a, arrays[1][name]) for name, a in arrays[0].items())
+
+
+def _damaged(whole, attempt, generator):
+    """Cut, with a bit flipped, or with a stretch zeroed, scrambled, dropped or doubled."""
+    place = int(generator.integers(len(whole) if attempt % 5 else 12))
+    end = place + int(generator.integers(1, 64))
+    head, stretch, tail = whole[:place], whole[place:end], whole[end:]
+    return [
+        head,
+        head + bytes([stretch[0] ^ 1 << attempt % 8]) + stretch[1:] + tail,
+        head + bytes(len(stretch)) + tail,
+        head + generator.bytes(len(stretch)) + tail,
+        head + tail,
+        head + 2 * stretch + tail,
+    ][attempt % 6]
+
+
+def test_a_thousand_damaged_files_are_refused_or_load_unchanged(tmp_path):
+    path, generator, n_refused = tmp_path / "model", np.random.default_rng(0), 0
+    sources = [(p.read_bytes(), bk.load(p)) for p in sorted(FIXTURES.glob("*.safetensors"))]
+    for attempt in range(1000):
+        whole, model = sources[generator.integers(len(sources))]
+        path.write_bytes(_damaged(whole, attempt, generator))
         try:
-            loaded = bk.load(path)
+            assert _same_model(bk.load(path), model)
         except model_file.ModelFileError:
             n_refused += 1
-        else:
-            assert loaded.score(TEST) == digits_model.score(TEST)
-    assert n_refused > 290
+    assert n_refused > 950
 
 
 def test_foreign_newer_and_inconsistent_files_are_refused(tmp_path, digits_model, monkeypatch):

@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from boltzkit import io
+from boltzkit.io import pieces
 
 VALUES = [[0.5, 1, 0], [0.25, 0, 1], [1, np.nan, 0.125], [0, 1, 1]]
 BODY = "0.5,1,0\n0.25,0,1\n1,,0.125\n0,1,1\n"
@@ -101,3 +104,74 @@ def test_numpy_files(tmp_path):
         io.read(tmp_path / "two.npz")
     with pytest.raises(ValueError, match="plain numbers"):
         io.read(tmp_path / "objects.npy")
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """A table of two columns is then read 250 rows at a time."""
+    monkeypatch.setattr(pieces, "_FEWEST_ROWS", 250)
+    monkeypatch.setattr(pieces, "_PIECE_CELLS", 0)
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        ("1", "0.5", [1, 0.5]), ("0.5", "1", [0.5, 1]), ("1", "", [1, None]), ("", "1", [None, 1]),
+        (str(2**60 + 1), "", [2**60 + 1, None]), ("1", str(2**63 + 1), [1, 2**63 + 1]),
+        ("true", "", [True, None]), ("", "x", [None, "x"]), ("x ", "", ["x", None]),
+        ("1", '"0,5"', [1, 0.5]), ("1", "true", [1, 1]), ("NA", "2.5", [None, 2.5]),
+    ],
+)  # fmt: skip
+def test_a_column_may_change_its_type_far_down(early, late, expected, tmp_path, small_pieces):
+    cells = read("a,b\n" + f"{early},0\n" * 500 + f"{late},1\n" * 250, tmp_path)["a"].tolist()
+    assert [None if pd.isna(x) else x for x in cells] == [expected[0]] * 500 + [expected[1]] * 250
+
+
+def test_a_run_of_codes_among_labels_keeps_its_zeros(tmp_path, small_pieces):
+    cells = read("a,b\n" + "x,0\n" * 750 + "007,1\n" * 250, tmp_path)["a"].tolist()
+    assert cells == ["x"] * 750 + ["007"] * 250
+
+
+@pytest.mark.parametrize("n_before", [249, 250, 251, 500])
+def test_a_long_row_is_refused_wherever_it_lies(n_before, tmp_path, small_pieces):
+    with pytest.raises(ValueError, match="not a regular table"):
+        read("a,b\n" + "1,0\n" * n_before + "1,5,0\n" + "1,0\n" * 9, tmp_path)
+
+
+def test_memory_follows_the_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "_PIECE_CELLS", 0)
+    (tmp_path / "big.csv").write_text("a,b,c,d\n" + "0.5,1,,2\n0.25,3,1.5,4\n" * 100_000)
+    tracemalloc.start()
+    frame = io.read(tmp_path / "big.csv")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert frame.sum().tolist() == [75_000, 400_000, 150_000, 600_000]
+    assert peak < 1.6 * frame.memory_usage().sum()
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("12%", "plain numbers"), ("$5", "plain numbers"), ("1 234", "no grouping"), ("?", "line 4")],
+)
+def test_dressed_numbers_are_refused(cell, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(f"a;b\n1;0\n2;0\n{cell};1\n", tmp_path)
+
+
+def test_roles_order_frames_and_keep_the_rest(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text(
+        "Run,when,x,u,note\nb,13/01/2024,3.5,1,z\na,02/01/2024,2.5,0,y\n"
+        "b,12/01/2024,4.5,1,x\na,01/01/2024,1.5,0,w\n"
+    )
+    roles = {"sequence": "run", "time": "when", "inputs": ["u"], "drop": ["note"]}
+    data = io.read_data(path, purpose="sequences", **roles)
+    assert [part["x"].tolist() for part in data.sequences()] == [[4.5, 3.5], [1.5, 2.5]]
+    assert (data.times.dt.day.tolist(), data.inputs["u"].tolist()) == ([12, 13, 1, 2], [1, 1, 0, 0])
+    io.write(tmp_path / "out.csv", data)
+    pd.testing.assert_frame_equal(io.read(tmp_path / "out.csv")[["x", "note"]], io.read(path)[["x", "note"]])
+    path.write_text("U;X;run\n1;0,5;c\n")
+    assert io.read_data(path, data).values.to_dict("list") == {"x": [0.5]}
+    path.write_text("u,y\n1,0.5\n")
+    with pytest.raises(ValueError, match="lacks the column 'x'"):
+        io.read_data(path, data)

@@ -77,8 +77,10 @@ def _write_mp4(path: Path, frames: Pixels, rate: float) -> None:
     margins = [(0, 0), (0, frames.shape[1] % 2), (0, frames.shape[2] % 2), (0, 0)]
     frames = np.pad(frames, margins[: frames.ndim], "edge")
     with replacing(path) as file, av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("h264", Fraction(rate).limit_denominator(1001), {"crf": "12"})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "yuv420p"
+        stream = container.add_stream(
+            "h264", Fraction(rate).limit_denominator(1001), {"crf": "12"},
+            height=frames.shape[1], width=frames.shape[2], pix_fmt="yuv420p",
+        )  # fmt: skip
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(pixels, "gray" if pixels.ndim == 2 else "rgb24")
             container.mux(stream.encode(frame))
