@@ -231,3 +231,9 @@ def test_bad_graphs_are_refused(options, words):
 def test_bad_couplings_are_refused(form, couplings, words):
     with pytest.raises(ValueError, match=words):
         bk.BoltzmannMachine.from_weights(form(np.array(couplings, float)), [0, 0])
+
+
+def test_a_fitted_machine_lists_its_attributes():
+    names = dir(bk.BoltzmannMachine.from_weights(np.zeros((2, 2)), np.zeros(2)))
+    assert "couplings_" in names
+    assert "intercept_hidden_" not in names

@@ -228,6 +228,8 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     @property
     def intercept_hidden_(self) -> NDArray[np.float32]:
+        if HIDDEN_BIAS not in self.parameters_:  # `dir` and `hasattr` need this kind of error.
+            raise AttributeError(f"A {type(self).__name__} has no intercept_hidden_.")
         return self.parameters_[HIDDEN_BIAS][0]
 
     @intercept_hidden_.setter

@@ -13,10 +13,25 @@ def is_wanted(verbose: bool | int | str) -> bool:
     return bool(is_terminal if verbose == "auto" else verbose)
 
 
+def _logger() -> Show:
+    """A log has no bar to redraw, so it gets a line for each tenth of a stage."""
+    last = None
+
+    def show(stage: str, done: float, note: str) -> None:
+        nonlocal last
+        if last != (last := (stage, int(10 * done))):
+            print(f"{stage} {done:.0%} {note}".rstrip(), file=sys.stderr, flush=True)
+
+    return show
+
+
 @contextlib.contextmanager
 def progress_bar(verbose: bool | int | str) -> Iterator[Show | None]:
     if not is_wanted(verbose):
         yield None
+        return
+    if not is_wanted("auto"):
+        yield _logger()
         return
     from rich import progress
     from rich.console import Console
