@@ -2,6 +2,7 @@
 
 import io as streams
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,12 @@ def test_a_sensor_s_fault_raises_the_alarm_and_is_blamed(run, monkeypatch):
     frames = log.drop(columns="time")
     assert table["time"].equals(log["time"])
     np.testing.assert_allclose(table["surprise"], -model.score_frames(frames))
-    assert "320 frames" in run(f"fit pump.csv --time time --rows :400 --alarm .1 --hidden 1 --epochs 1 -o n.safetensors").err
+    assert (
+        "320 frames"
+        in run(
+            "fit pump.csv --time time --rows :400 --alarm .1 --hidden 1 --epochs 1 -o n.safetensors"
+        ).err
+    )
     assert facts["threshold"] == pytest.approx(table["surprise"][320:400].max(), abs=1e-4)
     assert table["alarm"][500:550].mean() > 0.7 > 0.1 > table["alarm"][400:500].mean()
     assert table["blame"][500:550].mode()[0] == "flow"
@@ -107,8 +113,8 @@ def test_an_alignment_gives_sequences_and_effects(run):
 def test_text_keeps_its_vocabulary(run):
     run(f"fit news.txt --hidden 4 --epochs 60 -o {M}")
     words, model = io.read_data("news.txt").recipe.vocabulary, bk.load(M)
-    counts = sparse.csr_array([[word in ("knead", "dough") for word in words],
-                               [word in ("pilot", "runway") for word in words]], dtype=int)  # fmt: skip
+    queries = ("knead", "dough"), ("pilot", "runway")
+    counts = sparse.csr_array([np.isin(words, query) for query in queries], dtype=int)
     assert printed(run, f"score {M} queries.txt")["perplexity"] == model.perplexity(counts)
     run(f"sample {M} -n 3 --words 7 --seed 0 -o new.txt")
     drawn = model.sample(3, totals=7, random_state=0)
@@ -116,7 +122,9 @@ def test_text_keeps_its_vocabulary(run):
     topics = printed(run, f"call {M} top_features --set n=2")
     assert [list(topic.values()) for topic in topics] == model.top_features(2, words).tolist()
     found = pd.DataFrame(printed(run, f"search {M} queries.txt --in news.txt -n 3"))
-    distances = np.linalg.norm(model.transform(io.read("news.txt")) - model.transform(counts)[1], axis=1)
+    distances = np.linalg.norm(
+        model.transform(io.read("news.txt")) - model.transform(counts)[1], axis=1
+    )
     np.testing.assert_allclose(found["distance"][3:], np.sort(distances)[:3], atol=1e-5)
     assert list(found["match line"]) == list(found["match"] + 1)
 
@@ -159,7 +167,9 @@ def test_a_video_keeps_its_frame_size_and_gives_a_gif(run):
     expected = bk.load(M).forecast([io.read("balls.gif", size=8)[0][:10]], 3)
     np.testing.assert_array_equal(np.load("f.npy"), expected)
     with Image.open("f.gif") as video:
-        np.testing.assert_allclose(np.asarray(video.convert("L"))[::15, ::15], expected[0][0], atol=1)
+        np.testing.assert_allclose(
+            np.asarray(video.convert("L"))[::15, ::15], expected[0][0], atol=1
+        )
 
 
 def test_images_come_back_as_a_folder(run):
@@ -178,7 +188,7 @@ def test_spins_compare_and_other_methods(run):
     run("from-weights couplings.npy fields.npy --model machine -o true.safetensors")
     log_z = printed(run, "call true.safetensors log_partition")["value"]
     assert log_z == pytest.approx(np.log(2) + 11 * np.log(2 * np.cosh(0.5)), abs=1e-4)
-    run(f"fit spins.npy --model mixture --hidden 2 --epochs 2 -o {M}")
+    run(f"fit spins.npy --model dbm --hidden 2,2 --epochs 2 -o {M}")
     models = {name: bk.load(name) for name in (M, "true.safetensors")}
     expected = bk.compare(models, np.load("spins.npy")).reset_index().to_dict("records")
     assert printed(run, f"compare {M} true.safetensors spins.npy") == expected
@@ -232,3 +242,19 @@ def test_a_mistake_gets_one_line_and_changes_no_file(run, table_model, line, mes
     (error,) = run(line, 2).err.splitlines()
     assert message in error
     assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
+
+
+def test_months_go_on_as_months_and_progress_is_logged(run):
+    months = pd.date_range("2022-01-31", periods=24, freq="ME")
+    pd.DataFrame({"month": months, "sales": np.sin(np.arange(24))}).to_csv("t.csv", index=False)
+    log = run(f"fit t.csv --model crbm --hidden 2 --epochs 1 --progress -o {M}").err
+    assert log.index("'month'") < log.index("training 100%") < log.index("Wrote")
+    run(f"forecast {M} t.csv --frames 2 -o f.csv")
+    assert list(pd.read_csv("f.csv")["month"]) == ["2024-01-31", "2024-02-29"]
+
+
+def test_a_library_s_absence_and_a_late_mistake_get_one_line(run, monkeypatch):
+    Path("t.csv").write_text("1,2\n3,inf\n")
+    assert run(f"fit t.csv -o {M}", 2).err.count("\n") == 1
+    monkeypatch.setitem(sys.modules, "mido", None)
+    assert run(f"fit tunes -o {M}", 2).err.endswith("pip install '.[midi]'\n")

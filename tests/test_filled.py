@@ -23,7 +23,8 @@ def fill(source, output):
 @pytest.mark.parametrize(
     "template",
     [
-        '\ufeffTitle\r\n\r\nnote;size;kind\r\n"a\r\nb";1,50;x\r\n;;\r\n "q""" ;{};"x"\r\n007; 3,0;{}',
+        '\ufeffTitle\r\n\r\nnote;size;kind\r\n"a\r\nb";1,50;x\r\n;;\r\n'
+        ' "q""" ;{};"x"\r\n007; 3,0;{}',
         "note;size;kind\ra;1,5;x\r\rb;{};{}\r",
     ],
 )
@@ -49,17 +50,20 @@ def with_results(path, change):
     with zipfile.ZipFile(path) as old:
         parts = {name: old.read(name) for name in old.namelist()}
     name = "xl/worksheets/sheet1.xml"
-    parts[name] = change(re.sub(r"</f><v ?(/>|></v>)", "</f><v>7</v>", parts[name].decode())).encode()
+    parts[name] = change(
+        re.sub(r"</f><v ?(/>|></v>)", "</f><v>7</v>", parts[name].decode())
+    ).encode()
     with zipfile.ZipFile(path, "w") as new:
         for name, content in parts.items():
             new.writestr(name, content)
     return parts
 
 
-@pytest.mark.parametrize(
-    "change", [str, lambda xml: re.sub(r'<(/?)(?=[a-z])', r"<\1x:", xml).replace("xmlns=", "xmlns:x=")],
-    ids=["plain", "prefixed"],
-)  # fmt: skip
+def prefixed(xml):
+    return re.sub(r"<(/?)(?=[a-z])", r"<\1x:", xml).replace("xmlns=", "xmlns:x=")
+
+
+@pytest.mark.parametrize("change", [str, prefixed])
 def test_a_workbook_keeps_its_styles_formulas_and_other_sheets(change, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     book = openpyxl.Workbook()
@@ -75,7 +79,11 @@ def test_a_workbook_keeps_its_styles_formulas_and_other_sheets(change, tmp_path,
     rows[4][1:] = GUESSES.values()
     sheet = openpyxl.load_workbook("out.xlsx").active
     assert list(sheet.values) == [(*row, *[None] * (4 - len(row))) for row in rows]
-    assert (sheet["B5"].number_format, sheet["C5"].font.b, sheet["C5"].data_type) == ("0.00", True, "s")
+    assert (sheet["B5"].number_format, sheet["C5"].font.b, sheet["C5"].data_type) == (
+        "0.00",
+        True,
+        "s",
+    )
     assert pd.read_excel("out.xlsx", header=2)["size"].tolist() == [7, 2.5, 1]
     with zipfile.ZipFile("out.xlsx") as after:
         changed = {name for name, content in before.items() if after.read(name) != content}

@@ -73,7 +73,9 @@ def test_a_matrix_comes_back_as_it_went(suffix, form):
     matrix = np.array([[0, 3, 1], [3, 0, 0], [1, 0, 7]])
     io.write(f"matrix{suffix}", form(matrix))
     back = io.read(f"matrix{suffix}")
-    assert sparse.issparse(back) == (suffix == ".mtx" or (suffix, form) == (".npz", sparse.csr_array))
+    assert sparse.issparse(back) == (
+        suffix == ".mtx" or (suffix, form) == (".npz", sparse.csr_array)
+    )
     np.testing.assert_array_equal(back.toarray() if sparse.issparse(back) else back, matrix)
 
 

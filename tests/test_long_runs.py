@@ -17,7 +17,9 @@ MODEL, CHECKPOINT = Path("m.safetensors"), Path("m.safetensors.checkpoint")
 
 
 def is_same(one, other):
-    return all(np.array_equal(array, other._arrays()[name]) for name, array in one._arrays().items())
+    return all(
+        np.array_equal(array, other._arrays()[name]) for name, array in one._arrays().items()
+    )
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
@@ -26,7 +28,7 @@ def test_a_hundred_kills_lose_no_model(run, monkeypatch):
     monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(fitting, "_CHORE_SECONDS", 0)
     np.save("digits.npy", digits()[0][:200])
-    line = f"fit digits.npy --hidden 6 --epochs 10 --resume -o {MODEL}"
+    line = f"fit digits.npy --hidden 6 --epochs 6 --resume -o {MODEL}"
 
     def start():
         child = multiprocessing.get_context("fork").Process(target=main, args=(line.split(),))

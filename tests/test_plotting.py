@@ -46,9 +46,13 @@ def test_samples_against_data(digits_model):
 
 
 def test_a_logo_s_letters_are_as_high_as_their_bits():
-    alignment = ["AC" + "ACGT"[k % 4] * 6 for k in range(8)] + ["AG" + "ACGT"[k % 4] * 6 for k in range(8)]
+    alignment = ["AC" + "ACGT"[k % 4] * 6 for k in range(8)] + [
+        "AG" + "ACGT"[k % 4] * 6 for k in range(8)
+    ]
     model = bk.RBM(2, n_iter=1, random_state=0).fit(alignment)
-    boxes = [patch.get_path().get_extents().extents for patch in plotting.logo(model, alignment).patches]
+    boxes = [
+        patch.get_path().get_extents().extents for patch in plotting.logo(model, alignment).patches
+    ]
     expected = [[0.55, 0, 1.45, 2], [1.55, 0, 2.45, 0.5], [1.55, 0.5, 2.45, 1]]
     np.testing.assert_allclose(boxes, expected, atol=1e-5)
 

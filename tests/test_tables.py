@@ -169,9 +169,36 @@ def test_roles_order_frames_and_keep_the_rest(tmp_path):
     assert [part["x"].tolist() for part in data.sequences()] == [[4.5, 3.5], [1.5, 2.5]]
     assert (data.times.dt.day.tolist(), data.inputs["u"].tolist()) == ([12, 13, 1, 2], [1, 1, 0, 0])
     io.write(tmp_path / "out.csv", data)
-    pd.testing.assert_frame_equal(io.read(tmp_path / "out.csv")[["x", "note"]], io.read(path)[["x", "note"]])
+    pd.testing.assert_frame_equal(
+        io.read(tmp_path / "out.csv")[["x", "note"]], io.read(path)[["x", "note"]]
+    )
     path.write_text("U;X;run\n1;0,5;c\n")
     assert io.read_data(path, data).values.to_dict("list") == {"x": [0.5]}
     path.write_text("u,y\n1,0.5\n")
     with pytest.raises(ValueError, match="lacks the column 'x'"):
         io.read_data(path, data)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m-%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%y %H:%M", "%d.%m.%Y %H:%M",
+                 "%Y/%m/%d %H:%M", "%d %b %Y %H:%M", "%B %d, %Y %I:%M %p"],
+)  # fmt: skip
+def test_a_log_that_runs_backwards_is_put_in_order_however_it_spells_dates(spelling, tmp_path):
+    times = pd.date_range("2024-03-09 22:00", periods=4, freq="h")
+    table = pd.DataFrame({"when": times.strftime(spelling), "x": [0.5, 0.25, 1.5, 2]})
+    table[::-1].to_csv(tmp_path / "log.csv", index=False)
+    data = io.read_data(tmp_path / "log.csv", purpose="sequences")
+    assert (data.values.to_dict("list"), list(data.times)) == (
+        {"x": [0.5, 0.25, 1.5, 2]},
+        list(times),
+    )
+    assert any("two ways" in note for note in data.notes) == (
+        spelling[2] in "/." and spelling[1] != "Y"
+    )
+
+
+def test_a_clock_is_not_modelled_and_twin_labels_are_named(tmp_path):
+    (tmp_path / "t.csv").write_text("Time (s),job\n0.1,Pilot\n0.25,pilot\n0.3,nurse\n")
+    data = io.read_data(tmp_path / "t.csv")
+    assert list(data.values) == ["job"]
+    assert "In 'job', 'Pilot', 'pilot' count as different labels" in data.notes

@@ -2,27 +2,22 @@
 
 import sys
 import warnings
-from typing import NoReturn
 
 import typer
 
 from boltzkit.cli.commands import app
-from boltzkit.cli.printing import say
-
-
-def _fail(message: str) -> NoReturn:
-    print("boltzkit: " + " ".join(message.split()), file=sys.stderr)
-    sys.exit(2)
+from boltzkit.cli.printing import holding_notes, say
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+    with warnings.catch_warnings(), holding_notes() as notes:
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        try:
             status = app(arguments or ["--help"], prog_name="boltzkit", standalone_mode=False)
-    except typer.TyperException as error:
-        _fail(error.format_message())
-    except (ValueError, OSError, MemoryError, ImportError) as error:
-        _fail(str(error))
+        except (typer.TyperException, ValueError, OSError, MemoryError, ImportError) as error:
+            text = error.format_message() if isinstance(error, typer.TyperException) else str(error)
+            notes.clear()
+            print("boltzkit: " + " ".join(text.split()), file=sys.stderr)
+            status = 2
     sys.exit(status or 0)

@@ -16,6 +16,7 @@ from boltzkit.io.formats import PICTURES, suffix_of
 from boltzkit.io.images import image_shape
 
 _FRAMES, _FUTURES_FOR_BANDS, _MOST_PANELS = 50, 100, 12
+_SHORTEST_MONTH, _DAYS_A_MONTH = 28, 30.44
 
 
 def known_inputs(
@@ -37,27 +38,28 @@ def known_inputs(
     return io.join([values] * n_sequences), len(values)
 
 
+def _continued(past: "pd.Series[Any]", n_frames: int) -> "pd.Series[Any]":
+    """Times, and then more of them at their usual step. Months and years differ in length."""
+    step: Any = past.diff().median()
+    if past.dtype.kind == "M" and step.days >= _SHORTEST_MONTH:
+        months = round(step.days / _DAYS_A_MONTH)
+        if past.dt.is_month_end.all():
+            step = pd.offsets.MonthEnd(months)
+        elif past.dt.day.nunique() == 1:
+            step = pd.DateOffset(months=months)
+    elif past.dtype.kind in "iu" and step == int(step):
+        step = int(step)
+    later = pd.Series([past.iloc[-1] + step * (k + 1) for k in range(n_frames)], name=past.name)
+    return pd.concat(
+        [past, later.round(9) if later.dtype.kind == "f" else later], ignore_index=True
+    )
+
+
 def _times(data: io.Data, n_frames: int) -> list["pd.Series[Any]"] | None:
-    """For each sequence, its times and then more of them, at its usual step."""
-    if data.times is None:
+    pasts = [] if data.times is None else replace(data, values=data.times).sequences()
+    if not pasts or min(map(len, pasts)) < 2:
         return None
-    pasts, every = replace(data, values=data.times).sequences(), []
-    for past in pasts:
-        if len(past) < 2:
-            return None
-        step, later = past.diff().median(), None
-        if past.dtype.kind == "M" and len(past) > 2 and (unit := pd.infer_freq(past.iloc[-60:])):
-            later = pd.date_range(past.iloc[-1], periods=n_frames + 1, freq=unit)[
-                1:
-            ]  # Months differ.
-        elif past.dtype.kind in "iu" and step == int(step):
-            step = int(step)
-        if later is None:
-            later = [past.iloc[-1] + step * (k + 1) for k in range(n_frames)]
-        later = pd.Series(later, name=past.name)
-        later = later.round(9) if later.dtype.kind == "f" else later
-        every.append(pd.concat([past, later], ignore_index=True))
-    return every
+    return [_continued(past, n_frames) for past in pasts]
 
 
 def _as_data(data: io.Data, futures: list[Any], times: Any) -> io.Data:
@@ -75,11 +77,10 @@ def _numbered(parts: list[io.Data]) -> io.Data:
     sequences = [sequence for part in parts for sequence in part.sequences()]
     joined = io.Data.joining(sequences, parts[0].recipe)
     numbers = pd.Series(np.arange(len(parts)).repeat(len(parts[0])), name="sample")
-    if parts[0].passed is None and len(sequences) > len(parts):
+    passed = None if parts[0].passed is None else io.join([part.passed for part in parts])
+    if passed is None and len(sequences) > len(parts):
         owners = np.arange(len(sequences)).repeat(joined.lengths) % (len(sequences) // len(parts))
         passed = pd.DataFrame({roles.SEQUENCE: owners})
-    else:
-        passed = None if parts[0].passed is None else io.join([part.passed for part in parts])
     return replace(joined, passed=pd.concat([numbers, passed], axis=1))
 
 
@@ -88,7 +89,7 @@ def _draw_bands(output: Path, model: Any, past: Any, futures: list[Any], times: 
     from boltzkit.plotting.canvas import panels
 
     coding = model._coding
-    names = list(past.columns) if isinstance(past, pd.DataFrame) else range(coding.width)
+    names: Any = list(past.columns) if isinstance(past, pd.DataFrame) else range(coding.width)
     names = [name for k, name in enumerate(names) if k not in coding.book.labels][:_MOST_PANELS]
     axes = panels(len(names), 1, (9, 2.2))
     for name, ax in zip(names, axes, strict=True):

@@ -1,15 +1,40 @@
 """Results go to standard output, and everything else to standard error."""
 
+import contextlib
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+_held: list[str] | None = None
+
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr)
+    if _held is None:
+        print(message, file=sys.stderr)
+    else:
+        _held.append(message)
+
+
+def stop_holding() -> None:
+    global _held
+    notes, _held = _held or [], None
+    for note in notes:
+        say(note)
+
+
+@contextlib.contextmanager
+def holding_notes() -> Iterator[list[str]]:
+    """Off a terminal, notes wait for the end, so that a script gets a mistake as one line."""
+    global _held
+    notes = list[str]()
+    _held = None if sys.stderr.isatty() else notes
+    try:
+        yield notes
+    finally:
+        stop_holding()
 
 
 def parts_of(value: Any) -> dict[Any, Any] | None:

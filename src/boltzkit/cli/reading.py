@@ -13,6 +13,7 @@ import boltzkit
 from boltzkit import io
 from boltzkit.cli import options
 from boltzkit.cli.printing import say
+from boltzkit.estimators.labels import gist, numbers_by_gist
 from boltzkit.io.recipe import RATINGS, SEQUENCES, purpose_of
 
 
@@ -49,8 +50,11 @@ def arguments_for(method: Callable[..., Any], **flags: tuple[str, Any]) -> dict[
 
 def as_known(ids: Any, known: Any) -> Any:
     """Ids in the types that the model has them in. One file's text "12" is another's number."""
-    spelled = {str(one): one for one in known.tolist()}
-    return pd.Series([spelled.get(str(one), one) for one in ids], dtype=object)
+    own, (places, distinct) = known.tolist(), pd.factorize(pd.Series(ids, dtype=object))
+    exact, alike = {str(one): number for number, one in enumerate(own)}, numbers_by_gist(own)
+    numbers = (exact.get(str(one), alike.get(gist(one))) for one in distinct)
+    found = [one if n is None else own[n] for one, n in zip(distinct, numbers, strict=True)]
+    return pd.Series(np.fromiter([*found, None], object)[places], dtype=object)
 
 
 def _target_from(source: str, data: io.Data, rows: slice | None) -> Any:
@@ -79,6 +83,8 @@ def read(sources: Any, like: Any, rows: str | None = None, target: str | None = 
         ids = zip(data.values.items(), (like.users_, like.items_), strict=True)
         columns = {name: as_known(column, known) for (name, column), known in ids}
         data = replace(data, values=pd.DataFrame(columns))
+        if n_new := int((~data.values.iloc[:, 1].isin(like.items_)).sum()):
+            say(f"{n_new:,} row(s) have an item that the model has not seen")
     return data
 
 

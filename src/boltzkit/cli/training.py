@@ -1,6 +1,5 @@
 """A fit as `boltzkit fit` runs it: from files, with checkpoints, to a model file."""
 
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import boltzkit
 from boltzkit import io
 from boltzkit.cli import models, reading, thresholds
 from boltzkit.cli.printing import say
+from boltzkit.fitting.progress import is_wanted
 from boltzkit.io import formats, roles
 from boltzkit.io.recipe import purpose_of
 
@@ -176,7 +176,7 @@ def train(plan: Plan, output: Path, resume: bool) -> Any:
         replace(data.recipe, alarm=alarm).give_to(model)
     model.save(output)
     checkpoint.unlink(missing_ok=True)
-    if hasattr(model, "layout_") and not sys.stderr.isatty():
+    if hasattr(model, "layout_") and not is_wanted(model.verbose):
         say(f"Read {model.layout_}")
     last = model.history_[-1].get("log_likelihood") if model.history_ else None
     note = "" if last is None else f"; held-out log-likelihood about {last:.2f} nats"

@@ -13,12 +13,12 @@ from boltzkit.cli.printing import print_json
 from boltzkit.cli.reading import is_sequential
 from boltzkit.io import formats
 from boltzkit.io.folders import check_folder
-from boltzkit.io.formats import PICTURES, suffix_of, writable
+from boltzkit.io.formats import suffix_of, writable
 from boltzkit.io.images import image_shape
 from boltzkit.io.tables import as_frame
 from boltzkit.storage.atomic import check_writable
 
-MODEL_FILES = (".safetensors",)
+MODEL_FILES, PICTURES = (".safetensors",), formats.PICTURES
 TABLES = writable(formats.TABLES)
 NUMBERS = writable(formats.ARRAYS) + TABLES
 _N_KEYS = 88

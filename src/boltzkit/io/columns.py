@@ -1,7 +1,5 @@
 """A table's columns, sorted into those to model and those with another role."""
 
-import re
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -12,40 +10,9 @@ from boltzkit.estimators.identifiers import identifier_columns
 from boltzkit.io import roles
 from boltzkit.io.data import Data
 from boltzkit.io.recipe import RATINGS, SEQUENCES, Name, Recipe
+from boltzkit.io.times import is_clock, is_dates, read_times
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d.*)?")
-_PROBED = 20
-
-
-def _is_dates(column: "pd.Series[Any]") -> bool:
-    if column.dtype.kind != "O" or column.dtype.name == "category":
-        return column.dtype.kind == "M"
-    probe = column.dropna().iloc[:_PROBED]
-    return len(probe) > 0 and all(_ISO_DATE.fullmatch(str(cell)) for cell in probe)
-
-
-def _readings(column: "pd.Series[Any]") -> list["pd.Series[Any]"]:
-    """The ways to read a column as times. 01/02/2024 has two."""
-    if column.dtype.kind in "iufMm":
-        return [column] * column.notna().all()
-    text, found = column.astype("string"), []
-    ways: list[dict[str, Any]] = [{"format": "ISO8601"}]
-    for way in ways if _is_dates(column) else [{"dayfirst": False}, {"dayfirst": True}]:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            times = pd.to_datetime(text, errors="coerce", utc=True, **way)
-        if times.notna().all() and not any(times.dt.tz_localize(None).equals(t) for t in found):
-            found.append(times.dt.tz_localize(None))
-    return found
-
-
-def _read_times(column: "pd.Series[Any]", owners: Any, is_named: bool) -> "pd.Series[Any] | None":
-    """Of two readings, the one in which the rows are closer in time."""
-    if not (readings := _readings(column)) and is_named:
-        raise ValueError(
-            f"The time column {column.name!r} must hold a number or a date in every row, all in "
-            "one format, such as 2024-01-31 14:00:00."
-        )
-    return min(readings, key=lambda t: t.groupby(owners).diff().abs().sum(), default=None)
+_MOST_NOTES = 5
 
 
 def _order_frames(data: Data, own: Recipe, is_time_named: bool) -> Data:
@@ -59,8 +26,10 @@ def _order_frames(data: Data, own: Recipe, is_time_named: bool) -> Data:
         if (names < 0).any():
             raise ValueError(f"Row {names.argmin() + 1} of the table has no {own.sequence}.")
         owners = pd.factorize(owners * len(frame) + names)[0]
-    times = None if own.time is None else _read_times(frame[own.time], owners, is_time_named)
-    order, notes = owners.argsort(kind="stable"), data.notes
+    times, notes = (
+        (None, ()) if own.time is None else read_times(frame[own.time], owners, is_time_named)
+    )
+    order, notes = owners.argsort(kind="stable"), data.notes + notes
     if times is not None:
         ranks = times.rank(method="dense").astype(np.int64)
         steps = ranks.groupby(owners).diff()
@@ -83,7 +52,7 @@ def _order_frames(data: Data, own: Recipe, is_time_named: bool) -> Data:
 def _worth_modelling(data: Data, own: Recipe, spare: list[Name]) -> list[Name]:
     """Not ids, dates and empty columns, unless their type was given."""
     frame = data.values[spare]
-    odd = {*identifier_columns(frame), *(n for n, c in frame.items() if _is_dates(c))}
+    odd = {*identifier_columns(frame), *(n for n, c in frame.items() if is_clock(c))}
     odd |= set(frame.columns[frame.isna().all()])
     if data.lengths is not None and own.purpose == SEQUENCES:  # Times restart in each sequence.
         odd |= set(identifier_columns(max(replace(data, values=frame).sequences(), key=len), 5))
@@ -102,6 +71,17 @@ def _modelled(data: Data, own: Recipe) -> list[Name]:
     return columns
 
 
+def _alike_labels(frame: pd.DataFrame) -> tuple[str, ...]:
+    """Case can be a slip, or tell two alleles apart."""
+    notes = []
+    for name, column in frame.items():
+        labels = pd.Series(column.dropna().unique() if column.dtype.kind == "O" else [], dtype=str)
+        if (is_twin := (plain := labels.str.casefold().str.rstrip(".")).duplicated()).any():
+            twins = labels[plain == plain[is_twin].iloc[0]].tolist()
+            notes.append(f"In {name!r}, {roles.listed(twins)} count as different labels")
+    return tuple(notes[:_MOST_NOTES])
+
+
 def assign_roles(data: Data) -> Data:
     """`data` has all of a table's columns as its values."""
     given, names = data.recipe, roles.named_like(data.recipe, list(data.values.columns))
@@ -111,12 +91,13 @@ def assign_roles(data: Data) -> Data:
     if own.purpose == SEQUENCES:
         if own.time is None:
             spoken_for = {*(own.columns or ()), *own.drop, own.sequence, own.group}
-            dated = [n for n, c in data.values.items() if n not in spoken_for and _is_dates(c)]
+            dated = [n for n, c in data.values.items() if n not in spoken_for and is_dates(c)]
             own = replace(own, time=next(iter(dated), None))
         data = _order_frames(data, own, is_time_named)
     elif own.time is not None:
         owners = np.zeros(len(data), np.int64)
-        data = replace(data, times=_read_times(data.values[own.time], owners, is_time_named))
+        times, notes = read_times(data.values[own.time], owners, is_time_named)
+        data = replace(data, times=times, notes=data.notes + notes)
     columns, frame = _modelled(data, own), data.values
     values, passed = frame[columns], frame.drop(columns=columns)
     inputs = frame[list(own.inputs)].set_axis(given.inputs, axis=1) if own.inputs else None
@@ -125,6 +106,7 @@ def assign_roles(data: Data) -> Data:
     notes = data.notes
     if is_first and not any(isinstance(name, str) for name in names):
         notes += ("The table has no header, so its columns are numbered from 0",)
+    notes += _alike_labels(values) if is_first else ()
     if others := [name for name in passed if name != own.target]:
         notes += (f"Not modelled, and passed through to tables: {roles.listed(others)}",)
     if data.passed is not None:

@@ -102,7 +102,7 @@ def read_recordings(
         parts.append(frames)
         seconds.append(start + np.arange(len(frames)) / recipe.rate)
     lengths, times = np.array([len(part) for part in parts]), np.concatenate(seconds).round(6)
-    files = pd.Series([str(path) for path in paths]).repeat(lengths).to_numpy()
+    files = np.array([str(path) for path in paths], object).repeat(lengths)
     passed = pd.DataFrame({FILE: files, SECONDS: times})
     recipe = replace(recipe, sequence=FILE, time=SECONDS)
     return Data(np.concatenate(parts), lengths, passed, recipe, times=passed[SECONDS])

@@ -1,6 +1,7 @@
 """Image files, as 8-bit pixels of one size."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,7 @@ def read(files: Files, recipe: Recipe) -> Data:
 def as_pixels(data: Data, path: Path) -> Pixels:
     """Images of values from 0 to 255 or, if they are real and none is above 1, from 0 to 1."""
     values, recipe = np.asarray(data.values), data.recipe
-    if values.ndim == 2 and np.ndim(recipe.size):
+    if values.ndim == 2 and isinstance(recipe.size, Sequence):
         shape: Any = [*np.asarray(recipe.size), 3][: 2 + recipe.colour]
         values = values.reshape(-1, *shape) if np.prod(shape) == values.shape[1] else values
     if values.dtype.kind not in "biuf" or not (values.ndim == 3 or values.shape[3:] == (3,)):

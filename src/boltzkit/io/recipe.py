@@ -70,7 +70,7 @@ class Recipe:
         kept = getattr(model, "_recipe", {})
         own = {field.name: kept[field.name] for field in fields(cls) if field.name in kept}
         purpose = purpose_of(model)
-        recipe, coding = cls(**own | {"purpose": purpose}), getattr(model, "_coding", None)
+        recipe, coding = replace(cls(**own), purpose=purpose), getattr(model, "_coding", None)
         if purpose == RATINGS:
             return replace(recipe, columns=recipe.columns or model._coding.names, width=2)
         if coding is None:

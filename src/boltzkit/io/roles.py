@@ -80,7 +80,8 @@ def _rating_columns(names: Sequence[Name], recipe: Recipe) -> list[Name]:
 def resolve(recipe: Recipe, names: Sequence[Name]) -> Recipe:
     """The recipe in a table's own names. In a later file, only columns and inputs must be there."""
     find, is_first = Finder(names), recipe.width is None
-    columns, single = recipe.columns, {role: getattr(recipe, role) for role in SINGLE_ROLES}
+    columns = recipe.columns
+    single: dict[str, Any] = {role: getattr(recipe, role) for role in SINGLE_ROLES}
     has_header = any(isinstance(name, str) for name in names)
     if recipe.purpose == RATINGS and (columns is None or not (is_first or has_header)):
         found = _rating_columns(names, recipe)
@@ -98,10 +99,12 @@ def resolve(recipe: Recipe, names: Sequence[Name]) -> Recipe:
             if not isinstance(labels, bool):
                 before = list(columns or range(len(names)))
                 labels = [own for own, old in zip(names, before, strict=True) if old in labels]
-            return replace(recipe, columns=names, labels=labels, **dict.fromkeys(SINGLE_ROLES))
+            single = dict.fromkeys(SINGLE_ROLES)
+            return replace(recipe, columns=names, labels=labels, **single)
     if recipe.purpose == SEQUENCES and single["sequence"] is None:
         single["sequence"] = SEQUENCE if SEQUENCE in names else None
     find.each([name for name in single.values() if name is not None], is_first)
+    single = {role: find.get(name) for role, name in single.items()}
     return replace(
         recipe,
         columns=None if columns is None else find.each(columns),
@@ -110,7 +113,7 @@ def resolve(recipe: Recipe, names: Sequence[Name]) -> Recipe:
         labels=recipe.labels
         if isinstance(recipe.labels, bool)
         else find.each(recipe.labels, False),
-        **{role: find.get(name) for role, name in single.items()},
+        **single,
     )
 
 

@@ -70,7 +70,7 @@ def as_frame(data: Data) -> pd.DataFrame:
         values = frame.toarray() if sparse.issparse(frame) else frame
         if np.ma.is_masked(values):
             values = np.where(values.mask, np.array(None), values)
-        words = data.recipe.vocabulary
+        words = list(data.recipe.vocabulary or ())
         frame = pd.DataFrame(np.asarray(values).reshape(len(data), -1))
         frame = frame.set_axis(words, axis=1) if words and len(words) == frame.shape[1] else frame
     if passed is None and data.lengths is not None and len(data.lengths) > 1:

@@ -62,10 +62,11 @@ def _plane(rows: Any) -> PCA:
 def principal_components(model: Any, data: Any, samples: Any, ax: Axes | None = None) -> Axes:
     """Data and samples along the data's first two principal components."""
     real, drawn = (pd.DataFrame(_units(model, values)) for values in (data, samples))
-    real, drawn = (table.fillna(real.mean()).fillna(0).to_numpy() for table in (real, drawn))
-    ax, plane = axes(ax, (5, 5)), _plane(real)
-    for name, rows, colour in (("data", real, "0.5"), ("samples", drawn, "C3")):
-        ax.scatter(*plane.transform(rows).T, s=6, c=colour, alpha=0.5, linewidths=0, label=name)
+    whole = [table.fillna(real.mean()).fillna(0).to_numpy() for table in (real, drawn)]
+    ax, plane = axes(ax, (5, 5)), _plane(whole[0])
+    for name, rows, colour in zip(("data", "samples"), whole, ("0.5", "C3"), strict=True):
+        x, y = plane.transform(rows).T
+        ax.scatter(x, y, s=6, c=colour, alpha=0.5, linewidths=0, label=name)
     ax.set(xlabel="first", ylabel="second", title="principal components")
     ax.legend(markerscale=2)
     return ax
@@ -79,11 +80,12 @@ def code_map(codes: Any, labels: Any = None, ax: Axes | None = None) -> Axes:
     classes = pd.Series(np.zeros(len(codes)) if labels is None else np.asarray(labels)).iloc[chosen]
     ax, handles = axes(ax, (8, 6.5)), {}
     commonest = classes.value_counts().index[:_MOST_CLASSES]
-    ax.scatter(*points[~classes.isin(commonest)].T, s=8, c="0.8", linewidths=0)
+    x, y = points[~classes.isin(commonest)].T
+    ax.scatter(x, y, s=8, c="0.8", linewidths=0)
     for number, name in enumerate(sorted(commonest, key=str)):
-        colour = f"C{number % 10}"
-        marker = "o" if number < 10 else "^"
-        handles[literal(name)] = ax.scatter(*points[classes == name].T, 8, colour, marker=marker)
+        x, y = points[(classes == name).to_numpy()].T
+        colour, marker = f"C{number % 10}", "o" if number < 10 else "^"
+        handles[literal(name)] = ax.scatter(x, y, s=8, c=colour, marker=marker)
     if labels is not None:
         ax.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1, 1), markerscale=2)
     ax.set(xticks=[], yticks=[])

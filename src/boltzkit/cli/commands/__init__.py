@@ -1,6 +1,6 @@
 """The commands, in the order of --help."""
 
-from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode="rich",
 )
 
-_PANELS: dict[str, list[Callable[..., None]]] = {
+_PANELS: dict[str, list[Any]] = {
     "Make a model": [training.fit, training.from_weights],
     "Judge data and models": [scoring.score, scoring.compare, scoring.watch],
     "Generate": [generating.sample, generating.impute, generating.forecast, generating.denoise],

@@ -45,7 +45,7 @@ def _overall(model: Any, data: Any, tight: bool) -> tuple[dict[str, Any], str]:
         tight=("tight", tight or None),
         weight=("sample_weight", data.weights if data.table is not None else None),
     )
-    given = reading.labelled(data) if hasattr(model, "recommend") else (data.values,)
+    given: Any = reading.labelled(data) if hasattr(model, "recommend") else (data.values,)
     result = method(*given, **named)
     facts = asdict(result)
     facts = {"log_likelihood": facts.pop("value")} | facts

@@ -20,9 +20,12 @@ from boltzkit.cli.options import (
     given,
     names,
 )
-from boltzkit.cli.printing import print_json
+from boltzkit.cli.printing import print_json, stop_holding
 
-Count, Real, Text, Texts = int | None, float | None, str | None, list[str] | None
+Count = int | None
+Real = float | None
+Text = str | None
+Texts = list[str] | None
 
 
 def _panel(title: str) -> Any:
@@ -86,6 +89,7 @@ def fit(
     weight_decay: Annotated[Real, _training()] = None,
     seed: Annotated[int, _training()] = 0,
     resume: Annotated[bool, _training("Go on with an interrupted fit.", "--resume")] = False,
+    progress: Annotated[bool, _training("Log progress off a terminal too.", "--progress")] = False,
     rows: Rows = None,
     target: Target = None,
     alarm: FalseAlarms = None,
@@ -106,6 +110,8 @@ def fit(
     from boltzkit.cli import training, writing
     from boltzkit.estimators.saving import summary
 
+    if progress:
+        stop_holding()
     writing.check_outputs([output], writing.MODEL_FILES, data, valid, unlabeled, edges)
     arguments = given(
         n_components=hidden and options.sizes(hidden), layers=layers, fine_tune=fine_tune,
@@ -115,7 +121,7 @@ def fit(
         augment=boltzkit.augment.Transpose() if transpose else None, max_time=max_time,
         n_iter=epochs, solver=solver, sampler=sampler, learning_rate=learning_rate,
         batch_size=batch_size, n_gibbs_steps=gibbs_steps, weight_decay=weight_decay,
-        random_state=seed, device=device, n_jobs=jobs,
+        random_state=seed, device=device, n_jobs=jobs, verbose=progress or None,
     ) | options.settings(settings)  # fmt: skip
     reading = given(
         columns=names(columns), drop=names(drop), weight=weight, group=group, time=time,
