@@ -3,19 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint reference benchmark
 
 demo: $(READY)
 	$(BIN)/boltzkit demo
 
+# A worker for each core, with one thread each.
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(READY)
+	$(BIN)/python docs/reference.py
 
 # make benchmark DATA=folder
 benchmark: $(READY)

@@ -1,21 +1,90 @@
+"""The manual's examples run, and what it names exists."""
+
+import io
 import re
+import runpy
+import shlex
 from pathlib import Path
 
 import pytest
+import typer
+
+from boltzkit.cli.commands import app
+from boltzkit.estimators.base import Estimator
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+# These use the files of `boltzkit examples`, and models of the default length.
+GUIDES = [
+    *sorted((DOCS / "guides").glob("*.md")),
+    *(DOCS / f"{name}.md" for name in ("command-line", "files", "pictures", "ratings")),
+]
+
+
+def blocks(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+@pytest.fixture
+def short_fits(monkeypatch):
+    length = Estimator._length
+    monkeypatch.setattr(
+        Estimator, "_length", lambda *given: (min(length(*given)[0], 8), length(*given)[1])
+    )
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_python_examples_run(page, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    for fixture in ("examples", "short_fits") * (page in GUIDES):
+        request.getfixturevalue(fixture)
+    exec(blocks(page, "python"), {})
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+    "page", [p for p in (PAGES[0], *GUIDES) if blocks(p, "sh")], ids=lambda p: p.name
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+def test_the_commands_run(page, run, short_fits, monkeypatch, request):
+    if page in GUIDES:
+        request.getfixturevalue("examples")
+    for line in re.split(r"\n| && ", blocks(page, "sh")):
+        line, _, source = line.partition("#")[0].partition(" < ")
+        if line.startswith("cd "):
+            monkeypatch.chdir(line.split()[1])
+        elif line.startswith("boltzkit "):
+            monkeypatch.setattr("sys.stdin", io.StringIO(source and Path(source).read_text()))
+            run(line.removeprefix("boltzkit "))
+            assert all(Path(name).stat().st_size for name in re.findall(r"-o (\S+)", line))
 
 
-def test_links_lead_to_files():
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_help_shows_examples_that_parse(name, run):
+    command = typer.main.get_command(app).commands[name]
+    lines = re.findall(rf"^\s*boltzkit {name} ([^<\n]*)", command.help, re.MULTILINE)
+    assert lines
+    for line in lines:
+        assert not command.make_context(name, shlex.split(line)).args
+    assert f"boltzkit {name} {lines[0].split()[0]}" in run(f"{name} --help").out
+
+
+def test_links_lead_to_files_and_headings():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+                known = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in known, f"{page.name} links to {target}#{anchor}"
+
+
+def test_the_map_of_the_papers_names_real_files():
+    paths = re.findall(r"`(\w+/[\w.]+|\w+\.py)`", (DOCS / "papers.md").read_text().split("\n", 3)[3])
+    assert paths
+    assert [path for path in paths if not (ROOT / "src/boltzkit" / path).exists()] == []
+
+
+def test_the_reference_follows_the_docstrings():
+    built = runpy.run_path(str(DOCS / "reference.py"))["build"]()
+    assert built == (DOCS / "api.md").read_text(), "Run `make reference`."
