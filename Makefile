@@ -8,9 +8,9 @@ READY := $(VENV)/.ready
 demo: $(READY)
 	$(BIN)/boltzkit demo
 
-# A worker for each core, with one thread each.
+# A worker for each core, with one thread each. Tests that ask for more must not spin.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

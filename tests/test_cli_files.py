@@ -38,12 +38,14 @@ def test_a_sensor_s_fault_raises_the_alarm_and_is_blamed(run, monkeypatch):
     assert facts["threshold"] == pytest.approx(table["surprise"][320:400].max(), abs=1e-4)
     assert table["alarm"][500:550].mean() > 0.7 > 0.1 > table["alarm"][400:500].mean()
     assert table["blame"][500:550].mode()[0] == "flow"
+    assert table["surprise"][0] > table["surprise"][1:400].median() + 3
+    assert not table["alarm"][:4].any()
     assert facts["n_alarms"] == table["alarm"].sum()
 
     log[400:500].to_csv("normal.csv", index=False)
     facts = printed(run, f"score {M} pump.csv --normal normal.csv --alarm 0.1 --smooth 3 -o s.csv")
     normal = alarms.surprise(model, frames[400:500], smooth=3)
-    assert facts["threshold"] == pytest.approx(alarms.threshold(normal, 0.1))
+    assert facts["threshold"] == pytest.approx(alarms.threshold(normal[6:], 0.1))
 
     monkeypatch.setattr("sys.stdin", streams.StringIO(Path("frames.jsonl").read_text()))
     live = pd.DataFrame(map(json.loads, run(f"watch {M}").out.splitlines()))

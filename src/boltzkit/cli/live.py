@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from boltzkit import alarms, io
-from boltzkit.cli import reading
+from boltzkit.cli import reading, thresholds
 
 
 class Follower:
@@ -15,7 +15,9 @@ class Follower:
         self._stream = reading.method_of(model, "stream", "a causal model")(learn)
         self._model, self._recipe = model, io.Recipe.of(model)
         self._alarm = self._recipe.alarm
-        self._recent = deque[float](maxlen=int(self._alarm["smooth"]) if self._alarm else 1)
+        smooth = int(self._alarm["smooth"]) if self._alarm else 1
+        self._recent = deque[float](maxlen=smooth)
+        self._to_settle = thresholds.n_unsettled(model, smooth)
 
     def _split(self, given: Any) -> tuple[Any, Any, dict[str, Any]]:
         """The frame as a table of one row, its known inputs, and what only passes through."""
@@ -38,7 +40,8 @@ class Follower:
         self._recent.append(own)
         facts["surprise"] = own if np.isnan(own) else float(np.nanmean(self._recent))
         if self._alarm:
-            facts["alarm"] = int(facts["surprise"] > self._alarm["threshold"])
+            facts["alarm"] = int(self._to_settle <= 0 and facts["surprise"] > self._alarm["threshold"])
+        self._to_settle -= 1
         if step.prediction is None:  # The next frame's inputs are not known yet.
             return facts
         guess = np.asarray(step.prediction, object).ravel().tolist()

@@ -12,8 +12,8 @@ from typer import Argument, Option
 _SOURCES = "Files or a folder. Pick an array or a sheet as file.npz:KEY or file.xlsx:SHEET."
 _OUTPUT = Option("--output", "-o", help="The extension gives the format. It can be repeated.")
 
-Sources = Annotated[list[str], Argument(metavar="DATA...", help=_SOURCES)]
-OptionalSources = Annotated[list[str] | None, Argument(metavar="DATA...", help=_SOURCES)]
+Sources = Annotated[list[str], Argument(metavar="DATA", help=_SOURCES)]
+OptionalSources = Annotated[list[str] | None, Argument(metavar="DATA", help=_SOURCES)]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file that `fit` wrote.")]
 Outputs = Annotated[list[Path], _OUTPUT]
 OptionalOutputs = Annotated[list[Path] | None, _OUTPUT]

@@ -73,6 +73,8 @@ def read(sources: Any, like: Any, rows: str | None = None, target: str | None = 
     """`like` is a fitted model, the data of a fit, or a recipe."""
     span, is_file = options.span(rows), target is not None and io.locate(target)[0].is_file()
     data = io.read_data(sources, like, span, **options.given(target=None if is_file else target))
+    if data.recipe.purpose != SEQUENCES:
+        data = replace(data, lengths=None)
     for note in data.notes:
         say(note)
     if data.target is None and data.passed is not None and data.recipe.target in data.passed:

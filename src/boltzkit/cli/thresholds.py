@@ -21,7 +21,7 @@ class Normal:
     """Only the rows that are `counted` set the threshold. The others are their past."""
 
     data: io.Data
-    counted: Any = ...
+    counted: Any = True
 
 
 def check_wanted(model: Any, rate: float | None, smooth: int | None) -> None:
@@ -32,7 +32,7 @@ def check_wanted(model: Any, rate: float | None, smooth: int | None) -> None:
         alarms.check_model(model)
 
 
-def hold_out(data: io.Data) -> tuple[io.Data, Normal]:
+def hold_out(data: io.Data, smooth: int) -> tuple[io.Data, Normal]:
     """A fifth: whole groups or sequences, the end of a few sequences, or else rows at random."""
     if (n_wanted := min(int(_SHARE * len(data)), _MOST)) == 0:
         raise ValueError(f"--alarm holds out a fifth of the rows, and {len(data)} are too few.")
@@ -44,7 +44,7 @@ def hold_out(data: io.Data) -> tuple[io.Data, Normal]:
     if groups is None and is_series:
         to_end = np.cumsum(lengths).repeat(lengths) - np.arange(len(data))
         tails = (lengths * n_wanted // len(data)).repeat(lengths)
-        is_held, is_scored = to_end <= tails, to_end <= tails + _HISTORY
+        is_held, is_scored = to_end <= tails, to_end <= tails + _HISTORY + smooth
     else:
         codes = None if groups is None else splitting.check_groups(groups, len(data))
         is_held = is_scored = splitting.choose_held_out(len(data), n_wanted, codes, 0)
@@ -54,12 +54,24 @@ def hold_out(data: io.Data) -> tuple[io.Data, Normal]:
     return data.take(np.flatnonzero(~is_held)), Normal(scored, is_held[is_scored])
 
 
+def n_unsettled(model: Any, smooth: int) -> int:
+    """The first frames lack the past that others are judged by, and would raise false alarms."""
+    layer = model._layers()[0] if hasattr(model, "pretrain") and reading.is_sequential(model) else model
+    return reading.is_sequential(model) * max(1, getattr(layer, "order", 1)) + smooth - 1
+
+
+def _is_settled(model: Any, data: io.Data, smooth: int) -> Any:
+    lengths = [len(data)] if data.lengths is None else data.lengths
+    return np.concatenate([np.arange(n) for n in lengths]) >= n_unsettled(model, smooth)
+
+
 def calibrate(model: Any, normal: Normal, rate: float, smooth: int) -> dict[str, float]:
     data = normal.data
     values = alarms.surprise(model, data.values, smooth=smooth, **reading.layout(data))
-    values = values[normal.counted]
+    values = values[normal.counted & _is_settled(model, data, smooth)]
     level, n = alarms.threshold(values, rate), int(np.isfinite(values).sum())
-    caveat = f"; so few can only hold false alarms to 1 in {n + 1}" if (n + 1) * rate < 1 else ""
+    odds = n // smooth + 1  # Windows that overlap are not separate cases.
+    caveat = f"; with so few, expect up to 1 false alarm in {odds}" if odds * rate < 1 else ""
     say(f"Alarms start at a surprise of {level:.2f}, from {n:,} held-out normal cases{caveat}")
     return {"threshold": level, "rate": rate, "smooth": smooth}
 
@@ -70,6 +82,6 @@ def report(model: Any, data: io.Data, alarm: dict[str, float] | None, smooth: in
     values = alarms.surprise(model, data.values, **options)
     table, worst = pd.DataFrame({"surprise": values}), np.argsort(-values, kind="stable")
     if alarm is not None:
-        table["alarm"] = (values > alarm["threshold"]).astype(int)
+        table["alarm"] = ((values > alarm["threshold"]) & _is_settled(model, data, smooth)).astype(int)
     blamed = alarms.blame(model, data.values, worst, **options)
     return table if pd.isna(blamed).all() else table.assign(blame=blamed)

@@ -165,7 +165,7 @@ def train(plan: Plan, output: Path, resume: bool) -> Any:
     valid = None if plan.valid is None else reading.read(plan.valid, data)
     normal = None if valid is None else thresholds.Normal(valid)
     if plan.alarm is not None and normal is None:
-        data, normal = thresholds.hold_out(data)
+        data, normal = thresholds.hold_out(data, plan.smooth or 1)
     if plan.alarm is not None or reading.is_sequential(model):
         _say_constants(data)
     data.recipe.give_to(model)

@@ -61,6 +61,8 @@ def _worth_modelling(data: Data, own: Recipe, spare: list[Name]) -> list[Name]:
 
 
 def _modelled(data: Data, own: Recipe) -> list[Name]:
+    if own.columns and own.width is not None:
+        return list(own.columns)
     taken = {*own.drop, *own.inputs, *(getattr(own, role) for role in roles.SINGLE_ROLES)}
     spare = [name for name in own.columns or data.values.columns if name not in taken]
     columns = spare if own.columns else _worth_modelling(data, own, spare)

@@ -65,15 +65,18 @@ def forecast(
 
 def surprise(
     values: Any, times: Any = None, threshold: float | None = None, blame: Any = None,
-    ax: Axes | None = None,
+    alarms: Any = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """`alarms.surprise` over time. Alarms above `threshold` take the colour of their `blame`."""
+    """`alarms.surprise` over time. Alarms take the colour of their `blame`.
+
+    `alarms` is a mask of them, if they are not all the values above `threshold`.
+    """
     ax, values = axes(ax, (10, 4)), np.asarray(values, float)
     places = np.arange(len(values)) if times is None else np.asarray(times)
     ax.plot(places, values, color="0.35", linewidth=0.8)
     if threshold is not None:
         handles: list[Any] = [ax.axhline(threshold, color="C3", linestyle="--", linewidth=1)]
-        causes = pd.Series(blame, range(len(values)), object)[values > threshold]
+        causes = pd.Series(blame, range(len(values)), object)[values > threshold if alarms is None else np.asarray(alarms, bool)]
         commonest = causes.value_counts().index[:_MOST_BLAMED]
         labels, rest = ["threshold"], "other" if len(commonest) else "alarm"
         for cause, own in causes.groupby(causes.where(causes.isin(commonest), rest), sort=False):

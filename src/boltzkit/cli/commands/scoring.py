@@ -96,7 +96,7 @@ def score(
 
 
 def compare(
-    models: Annotated[list[Path], Argument(metavar="MODEL...", help="Files that `fit` wrote.")],
+    models: Annotated[list[Path], Argument(metavar="MODEL", help="Files that `fit` wrote.")],
     data: Annotated[str, Argument(metavar="DATA", help="Data that none was fitted on.")],
     outputs: OptionalOutputs = None,
     rows: Rows = None,

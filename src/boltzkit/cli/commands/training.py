@@ -29,9 +29,7 @@ Texts = list[str] | None
 
 
 def _panel(title: str) -> Any:
-    return lambda help=None, *flags, **more: Option(
-        *flags, help=help, rich_help_panel=title, **more
-    )
+    return lambda text, *flags, **more: Option(*flags, help=text, rich_help_panel=title, **more)
 
 
 _model, _table, _media, _training = map(
@@ -74,7 +72,7 @@ def fit(
         float, _media("Aligned sequences this alike share their weight. 0 turns that off.")
     ] = 0.8,
     size: Annotated[Text, _media("A frame's longer side, or WIDTHxHEIGHT.")] = None,
-    colour: Annotated[bool, _media("Keep colours.", "--colour", "--color")] = False,
+    colour: Annotated[bool, _media("Keep colours.", "--colour")] = False,
     rate: Annotated[Real, _media("Frames a second of MIDI, video and sound.")] = None,
     transpose: Annotated[bool, _media("Learn music in all keys.", "--transpose")] = False,
     max_time: Annotated[Real, _training("Seconds to train for.")] = None,
@@ -84,10 +82,10 @@ def fit(
     solver: Annotated[Text, _training("pcd, cd, mcmc-mle or pseudo-likelihood, say.")] = None,
     sampler: Annotated[Text, _training("gibbs, parallel-tempering or adaptive, say.")] = None,
     learning_rate: Annotated[Real, _training("Adam's peak rate.")] = None,
-    batch_size: Annotated[Count, _training()] = None,
+    batch_size: Annotated[Count, _training("Rows or sequences an update.")] = None,
     gibbs_steps: Annotated[Count, _training("Sweeps an update.")] = None,
-    weight_decay: Annotated[Real, _training()] = None,
-    seed: Annotated[int, _training()] = 0,
+    weight_decay: Annotated[Real, _training("The L2 penalty.")] = None,
+    seed: Annotated[int, _training("Repeats a fit, unless --max-time is set.")] = 0,
     resume: Annotated[bool, _training("Go on with an interrupted fit.", "--resume")] = False,
     progress: Annotated[bool, _training("Log progress off a terminal too.", "--progress")] = False,
     rows: Rows = None,
@@ -141,7 +139,7 @@ def from_weights(
     arrays: Annotated[
         list[str],
         Argument(
-            metavar="ARRAY...",
+            metavar="ARRAY",
             help="An RBM's weights and its visible and hidden biases, or couplings and fields.",
         ),
     ],
