@@ -39,7 +39,9 @@ def _section(match: re.Match[str]) -> str:
 
 def _text(thing: Any) -> str:
     is_made_up = inspect.isclass(thing) and (thing.__doc__ or "").startswith(f"{thing.__name__}(")
-    own = "" if is_made_up else inspect.getdoc(thing) if not inspect.isclass(thing) else thing.__doc__
+    own = (
+        "" if is_made_up else inspect.getdoc(thing) if not inspect.isclass(thing) else thing.__doc__
+    )
     return _SECTION.sub(_section, inspect.cleandoc(own or "") + "\n").strip()
 
 

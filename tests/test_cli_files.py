@@ -2,6 +2,8 @@
 
 import io as streams
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,9 +12,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 from scipy import sparse
+from scipy.signal import lfilter
 
 import boltzkit as bk
 from boltzkit import alarms, io
+from boltzkit.storage.shards import is_on_disk
 
 pytestmark = pytest.mark.usefixtures("examples")
 M = "m.safetensors"
@@ -38,8 +42,6 @@ def test_a_sensor_s_fault_raises_the_alarm_and_is_blamed(run, monkeypatch):
     assert facts["threshold"] == pytest.approx(table["surprise"][320:400].max(), abs=1e-4)
     assert table["alarm"][500:550].mean() > 0.7 > 0.1 > table["alarm"][400:500].mean()
     assert table["blame"][500:550].mode()[0] == "flow"
-    assert table["surprise"][0] > table["surprise"][1:400].median() + 3
-    assert not table["alarm"][:4].any()
     assert facts["n_alarms"] == table["alarm"].sum()
 
     log[400:500].to_csv("normal.csv", index=False)
@@ -260,3 +262,125 @@ def test_a_library_s_absence_and_a_late_mistake_get_one_line(run, monkeypatch):
     assert run(f"fit t.csv -o {M}", 2).err.count("\n") == 1
     monkeypatch.setitem(sys.modules, "mido", None)
     assert run(f"fit tunes -o {M}", 2).err.endswith("pip install '.[midi]'\n")
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".h5"])
+def test_shards_stay_on_disk_and_give_the_whole_array_s_model(run, suffix):
+    rows = np.load("spins.npy")
+    Path("shards").mkdir()
+    for number, part in zip((1, 2, 10), np.split(rows, [700, 1500]), strict=True):
+        io.write(f"shards/{number}{suffix}", part)
+    assert is_on_disk(io.read("shards"))
+    run(f"fit shards --hidden 3 --epochs 2 -o {M}")
+    model = bk.load(M)
+    assert model.score(rows) == pytest.approx(
+        bk.RBM(3, n_iter=2, random_state=0).fit(rows).score(rows), abs=0.05
+    )
+    run(f"transform {M} shards -o h.npy")
+    np.testing.assert_array_equal(np.load("h.npy"), model.transform(rows))
+    assert printed(run, f"score {M} shards --rows 1000:")["log_likelihood"] == model.score(
+        rows[1000:]
+    )
+
+
+def test_under_torchrun_one_rank_prints_and_writes(run):
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    command += f"--local-addr=127.0.0.1 -m boltzkit fit spins.npy --epochs 2 --json -o {M}".split()
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [*command, "--hidden=2"], env=env, capture_output=True, text=True, check=True
+    )
+    assert (json.loads(done.stdout)["n_updates"], done.stderr.count("Wrote")) == (
+        bk.load(M).n_updates_,
+        1,
+    )
+    assert bk.load(M).n_updates_ == bk.RBM(2, n_iter=2).fit(np.load("spins.npy")).n_updates_ // 2
+    assert not list(Path().glob("*checkpoint*"))
+
+
+def test_a_camera_clip_s_forecast_starts_from_its_last_frame(run):
+    steps = np.random.default_rng(0).normal(size=(150, 36, 36))
+    io.write("clip.gif", (128 + 20 * lfilter([0.3], [1, -0.95], steps, axis=0)).astype(np.uint8))
+    assert "short clip" in run(f"fit clip.gif --rows :100 --epochs 40 -o {M}").err
+    run(f"forecast {M} clip.gif --frames 1 -o f.npy")
+    last = io.read("clip.gif")[0][-1]
+    assert np.corrcoef(np.load("f.npy").ravel(), last.ravel())[0, 1] > 0.8
+
+
+def test_a_first_frame_raises_no_alarm_for_its_lack_of_a_past(run):
+    np.save(
+        "wave.npy",
+        100 * np.cos(np.arange(400)[:, None] / 9) + np.random.default_rng(0).normal(size=(400, 1)),
+    )
+    run(f"fit wave.npy --model crbm --hidden 2 --epochs 1 --alarm 0.02 -o {M}")
+    level = printed(run, f"score {M} wave.npy --rows :9 -o s.csv")["threshold"]
+    first = pd.read_csv("s.csv").iloc[0]
+    assert (first["surprise"] > level, first["alarm"]) == (True, 0)
+
+
+@pytest.mark.parametrize("kind", ["dbn", "dbm"])
+def test_a_classifier_learns_from_blank_targets_too(run, kind):
+    run(f"fit people.csv --target job --model {kind}-classifier --hidden 4,3 --epochs 2 -o {M}")
+    table = pd.read_csv("people.csv").drop(columns="id")
+    jobs, model = (
+        table.pop("job"),
+        getattr(bk, f"{kind.upper()}Classifier")((4, 3), n_iter=2, random_state=0),
+    )
+    known = jobs.notna()
+    model.fit(table[known], jobs[known], table[~known])
+    guesses = pd.DataFrame(printed(run, f"predict {M} people.csv --probabilities"))
+    np.testing.assert_allclose(guesses.filter(like="p("), model.predict_proba(table), 1e-5)
+    assert list(guesses["prediction"]) == list(model.predict(table))
+    assert printed(run, f"score {M} people.csv")["accuracy"] == model.score(
+        table[known], jobs[known]
+    )
+
+
+def test_amounts_get_a_regressor_and_arrays_a_file_of_targets(run):
+    rows = np.load("spins.npy")[:100]
+    np.save("sums.npy", np.load("spins.npy").sum(1) / 7)
+    said = run(f"fit spins.npy --rows :100 --target sums.npy --hidden 4 --epochs 2 -o {M}").err
+    assert "regressor" in said
+    model = bk.DeepKernelRegressor(4, n_iter=2, random_state=0).fit(rows, rows.sum(1) / 7)
+    guesses = pd.DataFrame(printed(run, f"predict {M} spins.npy --rows :100"))
+    np.testing.assert_allclose(guesses.T, model.predict(rows, return_std=True), 1e-5)
+    facts = printed(run, f"score {M} spins.npy --rows :100 --target sums.npy")
+    assert facts["r2"] == pytest.approx(model.score(rows, rows.sum(1) / 7))
+
+
+def test_one_shot_takes_new_classes_from_folders(run):
+    known, new = " ".join(f"digits/{k}" for k in range(8)), ["digits/8/1.png", "digits/9/1.png"]
+    run(f"fit {known} --target folder --model one-shot --hidden 8,4 --epochs 2 -o {M}")
+    for name, path in zip(("eight", "nine"), new, strict=True):
+        Path("few", name).mkdir(parents=True)
+        Path("few", name, "1.png").write_bytes(Path(path).read_bytes())
+    expected = bk.load(M).adapt(io.read(new), ["eight", "nine"]).predict(io.read("digits/9"))
+    run(f"call {M} adapt few -o n.safetensors")
+    for line in (f"predict {M} digits/9 --examples few", "predict n.safetensors digits/9"):
+        assert [row["prediction"] for row in printed(run, line)] == list(expected)
+
+
+def test_hash_codes_are_searched_in_the_index_or_in_a_file(run):
+    run(f"fit news.txt --model hashing --bits 6 --hidden 8 --epochs 2 -o {M}")
+    model = bk.load(M)
+    codes, query = (
+        model.transform(io.read("news.txt")),
+        model.transform(io.read("queries.txt", like=model))[0],
+    )
+    near = np.flatnonzero((codes != query).sum(1) <= 2)
+    for among in ("", "--in news.txt"):
+        found = pd.DataFrame(printed(run, f"search {M} queries.txt --rows :1 --radius 2 {among}"))
+        assert sorted(found["match"]) == near.tolist()
+        assert list(found["distance"]) == sorted((codes[near] != query).sum(1))
+    run(f"call {M} add queries.txt -o n.safetensors")
+    assert bk.load("n.safetensors").n_samples_fit_ == 302
+
+
+@pytest.mark.parametrize("options", ["autoencoder", "nca --target folder"])
+def test_codes_are_written_and_drawn(run, options):
+    run(f"fit digits --model {options} --hidden 6,2 --epochs 1 -o {M}")
+    run(f"transform {M} digits -o codes.npy")
+    np.testing.assert_array_equal(np.load("codes.npy"), bk.load(M).transform(io.read("digits")))
+    run(f"plot {M} digits --target folder -o map.svg")
+    assert "<!-- 9 -->" in Path("map.svg").read_text()
+    assert printed(run, f"info {M}")["reads"]["size"] == [8, 8]

@@ -80,7 +80,9 @@ def test_links_lead_to_files_and_headings():
 
 
 def test_the_map_of_the_papers_names_real_files():
-    paths = re.findall(r"`(\w+/[\w.]+|\w+\.py)`", (DOCS / "papers.md").read_text().split("\n", 3)[3])
+    paths = re.findall(
+        r"`(\w+/[\w.]+|\w+\.py)`", (DOCS / "papers.md").read_text().split("\n", 3)[3]
+    )
     assert paths
     assert [path for path in paths if not (ROOT / "src/boltzkit" / path).exists()] == []
 

@@ -40,7 +40,9 @@ class Follower:
         self._recent.append(own)
         facts["surprise"] = own if np.isnan(own) else float(np.nanmean(self._recent))
         if self._alarm:
-            facts["alarm"] = int(self._to_settle <= 0 and facts["surprise"] > self._alarm["threshold"])
+            facts["alarm"] = int(
+                self._to_settle <= 0 and facts["surprise"] > self._alarm["threshold"]
+            )
         self._to_settle -= 1
         if step.prediction is None:  # The next frame's inputs are not known yet.
             return facts

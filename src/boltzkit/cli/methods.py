@@ -100,8 +100,6 @@ def deliver(
     as_json: bool,
 ) -> None:  # fmt: skip
     if isinstance(result, BaseEstimator):
-        if not hasattr(result, "_recipe") and hasattr(model, "_recipe"):
-            result._recipe = model._recipe
         if name == "partial_fit" and (recipe := io.Recipe.of(result)).alarm:
             replace(recipe, alarm=None).give_to(result)  # The threshold was the old weights'.
         for output in outputs or ():

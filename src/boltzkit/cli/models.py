@@ -32,6 +32,19 @@ _FLAGS = {
 }  # fmt: skip
 _FOR_FILES = {"music": "rnnrbm", "videos": "rnnrbm", "sound": "crbm"}
 _MOST_CLASSES = 20
+# A large model learns a short clip by heart, and drifts into its scenes. This one leans on each
+# pixel's own last value, whose link needs a high rate to grow.
+FOR_CLIPS = {
+    "n_components": 8, "order": 1, "learning_rate": 0.03, "visible": "gaussian",
+    "covariance": "diagonal",
+}  # fmt: skip
+_LONGEST_CLIP, _DARK, _BRIGHT = 5000, 25, 230
+
+
+def is_camera_clip(frames: Any) -> bool:
+    """Few frames, most of whose pixels are neither black nor white."""
+    is_short = len(frames) < _LONGEST_CLIP
+    return bool(is_short and ((frames > _DARK) & (frames < _BRIGHT)).mean() > 0.5)
 
 
 def usual_for(kind: str, is_series: bool) -> str:

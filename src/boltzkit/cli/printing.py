@@ -8,10 +8,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from boltzkit.storage import ranks
+
 _held: list[str] | None = None
 
 
 def say(message: str) -> None:
+    if not ranks.is_first():
+        return
     if _held is None:
         print(message, file=sys.stderr)
     else:

@@ -41,7 +41,9 @@ def write(
             times = data.times
             times = times if times is not None and times.is_monotonic_increasing else None
             level = alarm["threshold"] if alarm else None
-            ax = plotting.surprise(table["surprise"], times, level, table.get("blame"), table.get("alarm"))
+            ax = plotting.surprise(
+                table["surprise"], times, level, table.get("blame"), table.get("alarm")
+            )
             plotting.save(ax, output)
         else:
             is_table = suffix_of(output) in writing.TABLES

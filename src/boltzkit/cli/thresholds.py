@@ -56,7 +56,9 @@ def hold_out(data: io.Data, smooth: int) -> tuple[io.Data, Normal]:
 
 def n_unsettled(model: Any, smooth: int) -> int:
     """The first frames lack the past that others are judged by, and would raise false alarms."""
-    layer = model._layers()[0] if hasattr(model, "pretrain") and reading.is_sequential(model) else model
+    layer = (
+        model._layers()[0] if hasattr(model, "pretrain") and reading.is_sequential(model) else model
+    )
     return reading.is_sequential(model) * max(1, getattr(layer, "order", 1)) + smooth - 1
 
 
@@ -82,6 +84,8 @@ def report(model: Any, data: io.Data, alarm: dict[str, float] | None, smooth: in
     values = alarms.surprise(model, data.values, **options)
     table, worst = pd.DataFrame({"surprise": values}), np.argsort(-values, kind="stable")
     if alarm is not None:
-        table["alarm"] = ((values > alarm["threshold"]) & _is_settled(model, data, smooth)).astype(int)
+        table["alarm"] = ((values > alarm["threshold"]) & _is_settled(model, data, smooth)).astype(
+            int
+        )
     blamed = alarms.blame(model, data.values, worst, **options)
     return table if pd.isna(blamed).all() else table.assign(blame=blamed)

@@ -14,6 +14,7 @@ from boltzkit.cli.printing import say
 from boltzkit.fitting.progress import is_wanted
 from boltzkit.io import formats, roles
 from boltzkit.io.recipe import purpose_of
+from boltzkit.storage import ranks
 
 _OF_TABLES = "columns", "drop", "weight", "group", "time", "sequence", "inputs", "has_header"
 _KINDS_OF_OPTIONS = dict.fromkeys(_OF_TABLES, (formats.TABLES,)) | {
@@ -80,7 +81,9 @@ def _read(plan: Plan) -> tuple[Any, io.Data]:
         )
         name = "dbn-classifier" if is_labels else models.usual_for_target(data.target)
     if plan.model is None and name != "rbm":
-        say(f"Chose --model {name}")
+        is_clip = kind == formats.VIDEOS and models.is_camera_clip(data.values)
+        arguments = (models.FOR_CLIPS if is_clip else {}) | arguments
+        say(f"Chose --model {name}" + ", small and Gaussian for a short clip" * is_clip)
     if "visible" in arguments:
         arguments["visible"] = _in_own_names(arguments["visible"], data)
     if "edges" in arguments and isinstance(arguments["edges"], pd.DataFrame | np.ndarray):
@@ -128,6 +131,8 @@ def _fit_arguments(plan: Plan, fit: Any, data: io.Data, valid: io.Data | None) -
         ),
     )
     if valid is not None:
+        if data.target is not None and valid.target is None:
+            raise ValueError("--valid needs targets of its own: a column, or folders of images.")
         values, target = (valid.values, None) if data.target is None else reading.labelled(valid)
         named |= reading.layout(valid, "valid_") | {"X_valid": values}
         named |= reading.arguments_for(fit, valid=("y_valid", target))
@@ -144,9 +149,10 @@ def _say_constants(data: io.Data) -> None:
 
 
 def _run(model: Any, arguments: tuple[Any, Any], checkpoint: Path, resume: bool) -> None:
+    resume = resume or ranks.n_restarts() > 0
     if resume and not checkpoint.exists():
         say(f"There is no checkpoint at {checkpoint}, so the fit starts from the beginning.")
-    if not resume and checkpoint.exists():
+    if not resume and ranks.is_first() and checkpoint.exists():
         kept = checkpoint.replace(f"{checkpoint}.old")
         say(f"Starting afresh. An unfinished fit was here, and is now {kept}.")
     try:
@@ -171,6 +177,8 @@ def train(plan: Plan, output: Path, resume: bool) -> Any:
     data.recipe.give_to(model)
     checkpoint = output.with_name(output.name + ".checkpoint")
     _run(model, _fit_arguments(plan, model.fit, data, valid), checkpoint, resume)
+    if not ranks.is_first():
+        return model
     if plan.alarm is not None and normal is not None:
         alarm = thresholds.calibrate(model, normal, plan.alarm, plan.smooth or 1)
         replace(data.recipe, alarm=alarm).give_to(model)

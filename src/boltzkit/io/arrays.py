@@ -14,6 +14,7 @@ from boltzkit.io.errors import parsing
 from boltzkit.io.formats import Files, suffix_of
 from boltzkit.io.recipe import SEQUENCES, Recipe
 from boltzkit.storage.atomic import replacing
+from boltzkit.storage.shards import Shards
 
 _NUMPY = "a NumPy file of plain numbers (Python objects are not read, as they can run code)"
 # A larger HDF5 dataset stays in its file.
@@ -55,7 +56,7 @@ def _read_numpy(path: Path, key: str | None) -> tuple[Any, Any]:
             return archive[name], lengths and archive[lengths]
 
 
-def _read_hdf5(path: Path, key: str | None) -> tuple[Any, Any]:
+def _read_hdf5(path: Path, key: str | None, is_shard: bool) -> tuple[Any, Any]:
     import h5py
 
     with parsing(path, "an HDF5 file"):
@@ -67,21 +68,21 @@ def _read_hdf5(path: Path, key: str | None) -> tuple[Any, Any]:
         values, counts = file[name], lengths and file[lengths][()]
         if h5py.check_string_dtype(values.dtype):
             values = values.asstr()
-        elif values.nbytes > _MOST_LOADED_BYTES:
-            return values, counts
+        elif values.nbytes > _MOST_LOADED_BYTES or (is_shard and values.shape):
+            return Shards([values]), counts
         with file:
             return np.asarray(values[()]), counts
 
 
-def _read_one(path: Path, key: str | None) -> tuple[Any, Any]:
+def _read_one(path: Path, key: str | None, is_shard: bool) -> tuple[Any, Any]:
     if suffix_of(path) == ".mtx":
         from scipy.io import mmread
 
         with parsing(path, "a Matrix Market file"):
             matrix = mmread(path)
         return sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix, None
-    read = _read_numpy if suffix_of(path) in (".npy", ".npz") else _read_hdf5
-    values, lengths = read(path, key)
+    is_numpy = suffix_of(path) in (".npy", ".npz")
+    values, lengths = _read_numpy(path, key) if is_numpy else _read_hdf5(path, key, is_shard)
     if not values.shape:
         raise ValueError(f"{path} holds a single value, not rows.")
     if lengths is not None and not (
@@ -96,7 +97,8 @@ def _read_one(path: Path, key: str | None) -> tuple[Any, Any]:
 
 def read(files: Files, recipe: Recipe) -> Data:
     """Several files are the shards of one array. For sequences, none runs on into the next."""
-    shards = [_read_one(path, key) for path, key in zip(files.paths, files.keys, strict=True)]
+    sources = zip(files.paths, files.keys, strict=True)
+    shards = [_read_one(path, key, len(files.paths) > 1) for path, key in sources]
     first = shards[0][0]
     if len(shards) == 1:
         return Data(*shards[0], recipe=recipe)
@@ -110,7 +112,9 @@ def read(files: Files, recipe: Recipe) -> Data:
     is_cut = any(own is not None for _, own in shards)
     if is_cut or (recipe.purpose == SEQUENCES and len(first.shape) == 2):
         lengths = np.concatenate([v.shape[:1] if own is None else own for v, own in shards])
-    return Data(join([values for values, _ in shards]), lengths, recipe=recipe)
+    parts = [values for values, _ in shards]
+    is_dense = not any(sparse.issparse(part) or part.dtype.kind not in "biuf" for part in parts)
+    return Data(Shards(parts) if is_dense else join(parts), lengths, recipe=recipe)
 
 
 def _plain_array(path: Path, values: Any) -> NDArray[Any]:

@@ -76,7 +76,9 @@ def surprise(
     ax.plot(places, values, color="0.35", linewidth=0.8)
     if threshold is not None:
         handles: list[Any] = [ax.axhline(threshold, color="C3", linestyle="--", linewidth=1)]
-        causes = pd.Series(blame, range(len(values)), object)[values > threshold if alarms is None else np.asarray(alarms, bool)]
+        causes = pd.Series(blame, range(len(values)), object)[
+            values > threshold if alarms is None else np.asarray(alarms, bool)
+        ]
         commonest = causes.value_counts().index[:_MOST_BLAMED]
         labels, rest = ["threshold"], "other" if len(commonest) else "alarm"
         for cause, own in causes.groupby(causes.where(causes.isin(commonest), rest), sort=False):

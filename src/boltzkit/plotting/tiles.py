@@ -60,6 +60,8 @@ def _levels(model: Any, values: Any) -> NDArray[Any]:
         numbers = book.decode(coding.rows(values, type(model).__name__).take(slice(None)))
     if book.is_all(BERNOULLI):
         return numbers / book.scale
+    if io.Recipe.of(model).kind in ("images", "videos"):
+        return np.asarray((numbers / 255).clip(0, 1))
     axis = None if _case_shape(model) else 0
     if book.is_all(GAUSSIAN):
         low, high = (np.array(book.means) + side * np.array(book.spreads) for side in (-2.5, 2.5))

@@ -21,6 +21,7 @@ from boltzkit.cli.options import (
     names,
 )
 from boltzkit.cli.printing import print_json, stop_holding
+from boltzkit.storage import ranks
 
 Count = int | None
 Real = float | None
@@ -131,7 +132,7 @@ def fit(
         alarm, smooth,
     )  # fmt: skip
     fitted = training.train(plan, output, resume)
-    if as_json:
+    if as_json and ranks.is_first():
         print_json(summary(fitted))
 
 
