@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from boltzkit.estimators import arguments, network_fit, rbm_fit, splitting
+from boltzkit.estimators import arguments, network_fit, rbm_fit, sources, splitting
 from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.containers import frame_kind
@@ -19,6 +19,7 @@ from boltzkit.estimators.targets import TargetCoding, as_column
 from boltzkit.fitting.network_task import NetworkTask
 from boltzkit.fitting.task import Split
 from boltzkit.models.network import Network
+from boltzkit.storage import ranks
 from boltzkit.storage.joined import below, beside
 from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
@@ -131,7 +132,7 @@ class NetworkEstimator(LayeredEstimator):
 
     def _learn_coding(self, X: Any, unlabeled: Any) -> tuple[Coding, Rows, Rows | None]:
         """Types and scales come from the larger of the two sets, if they are of one kind."""
-        owner = type(self).__name__
+        owner, X, unlabeled = type(self).__name__, sources.opened(X), sources.opened(unlabeled)
         if unlabeled is None or np.shape(unlabeled)[:1] == (0,):
             return *Coding.learn(X, self.visible), None
         if np.shape(unlabeled)[:1] <= np.shape(X)[:1] or frame_kind(X) != frame_kind(unlabeled):
@@ -146,6 +147,11 @@ class NetworkEstimator(LayeredEstimator):
     def _fit_cases(self, resume: bool, read: Callable[[], Cases]) -> Self:
         def prepare(key: int) -> Job:
             cases = read()
+            if ranks.team().share is not None:
+                raise ValueError(
+                    f"A {type(self).__name__} cannot be fitted on ranks that have different rows. "
+                    "Give every rank all the data, and boltzkit deals it out."
+                )
             coding, plan = cases.coding, self._plan(cases.coding)
             split = rbm_fit.split_rows(self, cases.examples, cases.valid, cases.groups, key)
             split = Split(network_fit.augmented(self, coding, split.train), split.held_out)

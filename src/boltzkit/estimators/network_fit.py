@@ -22,6 +22,7 @@ from boltzkit.fitting.row_task import RowTask
 from boltzkit.fitting.task import JOINED, Encore, Settings, Split
 from boltzkit.learning.backpropagation import Noise
 from boltzkit.models.network import Network
+from boltzkit.storage import ranks
 from boltzkit.storage.joined import sparing_targets
 from boltzkit.storage.rows import Block, Code, Rows
 
@@ -134,7 +135,7 @@ def fit_settings(
     """`rows` are those of `split.train`, and any that were held out of the user's."""
     usual = plan.batch_size if len(rows) > _PLENTY else plan.batch_size // 2
     batch_size = min(given(model.batch_size, usual), len(split.train))
-    epoch = len(rows) / batch_size
+    epoch = ranks.team().n_batches(len(rows), batch_size)
     automatic = min(plan.n_epochs * epoch, _MOST_COST / task.update_cost(batch_size, 0))
     automatic = int(max(automatic, plan.fewest_updates, _FEWEST_EPOCHS * epoch))
     n_updates, seconds = model._length(len(rows), batch_size, automatic)

@@ -93,7 +93,7 @@ class Backpropagation:
 
     def __call__(self, batch: Batch, key: int) -> None:
         network, parameters, noise = self._network, self._parameters, self._noise
-        data, targets = network.split(torch.from_numpy(batch[0][batch[1]]).to(parameters.values))
+        data, targets = network.split(torch.as_tensor(batch[0][batch[1]]).to(parameters.values))
         generator = generator_on(data.device, key)
         weights = {
             name: (own if name in self._of_head else own.to(self._dtype)).detach()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import final
 
 import torch
@@ -118,9 +117,8 @@ class Reconstruction(Head):
     visible: Units
     words: slice | None
 
-    @cached_property
-    def _units(self) -> Units:
-        one = torch.ones(1, 1)
+    def _units(self, like: Tensor) -> Units:
+        one = like.new_ones(1, 1)
         return self.visible.map_parts(
             lambda units: replace(units, totals=one) if isinstance(units, Counts) else units
         )
@@ -134,13 +132,14 @@ class Reconstruction(Head):
 
     def resting_field(self, parameters: Named, targets: Tensor) -> Tensor:
         mean = self.states(parameters, targets).nanmean(0, keepdim=True).nan_to_num()
-        return self._units.field_for(self._units.smooth(mean, len(targets)))
+        units = self._units(mean)
+        return units.field_for(units.smooth(mean, len(targets)))
 
     def log_likelihoods(self, parameters: Named, outputs: Tensor, targets: Tensor) -> Tensor:
-        states = self.states(parameters, targets)
+        states, units = self.states(parameters, targets), self._units(outputs)
         field, states = outputs.masked_fill(states.isnan(), NEVER), states.nan_to_num()
-        weights = (outputs * states).sum(1) + self._units.log_base(states)
-        return weights - self._units.log_normalizer(field)
+        return (outputs * states).sum(1) + units.log_base(states) - units.log_normalizer(field)
 
     def means(self, parameters: Named, outputs: Tensor) -> Tensor:
-        return self._shares(self._units.mean(outputs), lambda bag: bag / parameters[WORD_WEIGHTS])
+        means = self._units(outputs).mean(outputs)
+        return self._shares(means, lambda bag: bag / parameters[WORD_WEIGHTS])
