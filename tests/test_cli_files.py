@@ -283,19 +283,29 @@ def test_shards_stay_on_disk_and_give_the_whole_array_s_model(run, suffix):
     )
 
 
-def test_under_torchrun_one_rank_prints_and_writes(run):
+def torchrun(line):
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    command += f"--local-addr=127.0.0.1 -m boltzkit fit spins.npy --epochs 2 --json -o {M}".split()
+    command += f"--local-addr=127.0.0.1 -m boltzkit {line} --json".split()
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(
-        [*command, "--hidden=2"], env=env, capture_output=True, text=True, check=True
-    )
-    assert (json.loads(done.stdout)["n_updates"], done.stderr.count("Wrote")) == (
-        bk.load(M).n_updates_,
-        1,
-    )
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr[-6000:]
+    return json.loads(done.stdout), done.stderr
+
+
+def test_under_torchrun_one_rank_prints_and_writes(run):
+    facts, said = torchrun(f"fit spins.npy --epochs 2 --hidden 2 -o {M}")
+    assert (facts["n_updates"], said.count("Wrote")) == (bk.load(M).n_updates_, 1)
     assert bk.load(M).n_updates_ == bk.RBM(2, n_iter=2).fit(np.load("spins.npy")).n_updates_ // 2
     assert not list(Path().glob("*checkpoint*"))
+
+
+def test_under_torchrun_a_score_s_chains_are_shared_out(run):
+    run(f"fit digits.npz:train --hidden 32 --epochs 2 -o {M}")
+    alone = printed(run, f"score {M} digits.npz:test")
+    shared, _ = torchrun(f"score {M} digits.npz:test -o s.csv")
+    # The second rank's chains have noise of their own, which moves the estimate within its error.
+    assert 0 < abs(shared["log_likelihood"] - alone["log_likelihood"]) < 6 * alone["stderr"]
+    assert pd.read_csv("s.csv")["surprise"].mean() == pytest.approx(-shared["log_likelihood"])
 
 
 def test_a_camera_clip_s_forecast_starts_from_its_last_frame(run):

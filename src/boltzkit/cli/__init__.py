@@ -9,11 +9,14 @@ from boltzkit.cli.commands import app
 from boltzkit.cli.printing import holding_notes, say
 from boltzkit.storage import ranks
 
+# Under torchrun all ranks work on these commands. The first runs any other alone.
+_SHARED = {"fit", "score", "compare"}
+
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    if not ranks.is_first() and arguments[:1] != ["fit"]:
-        sys.exit(0)  # Under torchrun only a fit is shared, and the rest is done once.
+    if not ranks.is_first() and _SHARED.isdisjoint(arguments[:1]):
+        sys.exit(0)
     with warnings.catch_warnings(), holding_notes() as notes:
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:

@@ -8,6 +8,7 @@ from boltzkit import alarms, io
 from boltzkit.cli import reading, thresholds, writing
 from boltzkit.cli.printing import say
 from boltzkit.io.formats import PICTURES, suffix_of
+from boltzkit.storage import ranks
 
 
 def _alarm(
@@ -34,7 +35,7 @@ def write(
     alarms.check_model(model)
     alarm = _alarm(model, normal, rate, smooth)
     table = thresholds.report(model, data, alarm, int(alarm["smooth"]) if alarm else smooth or 1)
-    for output in outputs:
+    for output in outputs if ranks.is_first() else ():
         if suffix_of(output) in PICTURES:
             from boltzkit import plotting
 

@@ -79,7 +79,7 @@ def _read_one(path: Path, key: str | None, is_shard: bool) -> tuple[Any, Any]:
         from scipy.io import mmread
 
         with parsing(path, "a Matrix Market file"):
-            matrix = mmread(path)
+            matrix = mmread(path, spmatrix=False)
         return sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix, None
     is_numpy = suffix_of(path) in (".npy", ".npz")
     values, lengths = _read_numpy(path, key) if is_numpy else _read_hdf5(path, key, is_shard)

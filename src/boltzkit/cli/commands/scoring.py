@@ -22,6 +22,7 @@ from boltzkit.cli.options import (
     Target,
 )
 from boltzkit.cli.printing import print_json, say
+from boltzkit.storage import ranks
 
 Normal = Annotated[
     str | None, Option(help="Normal data that the model has not seen, to set the threshold.")
@@ -87,12 +88,16 @@ def score(
         raise ValueError("Alarms are written for each row. Add -o surprise.csv.")
     estimator = reading.load(model, jobs, device)
     given, facts = reading.read(data, estimator, rows, target), {}
-    if outputs:
-        facts = surprises.write(outputs, estimator, given, normal, alarm, smooth)
-    if as_json:
-        print_json(_overall(estimator, given, tight)[0] | facts)
-    elif not outputs:
-        print(_overall(estimator, given, tight)[1])
+    with ranks.together():
+        if outputs:
+            facts = surprises.write(outputs, estimator, given, normal, alarm, smooth)
+        if outputs and not as_json:
+            return
+        overall, sentence = _overall(estimator, given, tight)
+    if ranks.is_first() and as_json:
+        print_json(overall | facts)
+    elif ranks.is_first():
+        print(sentence)
 
 
 def compare(
@@ -122,8 +127,10 @@ def compare(
                 "cannot be compared."
             )
     given = reading.read(data, loaded[str(models[0])], rows)
-    table = boltzkit.compare(loaded, given.values, **reading.layout(given))
-    writing.deliver(table.reset_index(), outputs, as_json)
+    with ranks.together():
+        table = boltzkit.compare(loaded, given.values, **reading.layout(given))
+    if ranks.is_first():
+        writing.deliver(table.reset_index(), outputs, as_json)
 
 
 def watch(
