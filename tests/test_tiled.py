@@ -97,3 +97,14 @@ def test_programs_that_share_a_chain_agree_with_one_alone():
         chains.run(0, steady(2000))
         ends.append(chains.states[0])
     assert torch.equal(*ends)
+
+
+def test_a_kernel_is_trusted_only_if_it_matches_the_reference(device, monkeypatch):
+    check, run = tiled.matches_reference.__wrapped__, TiledChains.run
+    if device.type == "cpu":
+        monkeypatch.setattr(tiled, "_TRIED_CHAINS", [30])
+        monkeypatch.setattr(tiled, "_tile_for", lambda *_: Tile(32, 256, 256, 4, 1))
+    assert check(device)
+    monkeypatch.setattr(TiledChains, "run", lambda *a, **k: run(*a, **k) + 0.1)
+    with pytest.warns(UserWarning, match="plain PyTorch"):
+        assert not check(device)

@@ -1,6 +1,6 @@
 """Batches for a device other than the CPU. They are tensors, unless they have gaps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -35,11 +35,9 @@ def _resident(
                 yield batch, slice(None)
 
 
-def _sent(batch: Any, device: torch.device, window: int | None) -> Any:
+def _sent(batch: Any, device: torch.device) -> Any:
     parts: list[Any]
     if isinstance(batch, Windows):
-        if window is not None and (batch.lengths < window).any():
-            return batch
         parts = [*batch[:-1], batch.n_context + 0 * batch.lengths]
     elif isinstance(batch, tuple) and isinstance(batch[0], np.ndarray):
         parts = [batch[0][batch[1]], slice(None)]
@@ -51,11 +49,16 @@ def _sent(batch: Any, device: torch.device, window: int | None) -> Any:
 
 
 def batches_on(
-    device: torch.device, data: Any, batch_size: int, key: int, start: int, window: int | None
+    device: torch.device,
+    data: Any,
+    batch_size: int,
+    key: int,
+    start: int,
+    shape: Callable[[Any], Any],
 ) -> Iterator[Any]:
-    """Rows that fit stay on the device, with bits as bytes. Frames short of `window` are gaps."""
+    """Rows that fit stay on the device, with bits as bytes. Other batches get their `shape`."""
     if isinstance(data, Rows) and not data.has_gaps and data.augment in (None, draw_bits):
         dtype = torch.uint8 if data.is_binary and data.augment is None else torch.float32
         if len(data) * data.width * dtype.itemsize < _room(device):
             return _resident(data, dtype, device, batch_size, key, start)
-    return (_sent(batch, device, window) for batch in data.batches(batch_size, key, start))
+    return (_sent(shape(batch), device) for batch in data.batches(batch_size, key, start))

@@ -58,6 +58,9 @@ class CausalTask(Task):
         n_context = max(order, _CONTEXT) if len(data.lengths) >= _ENOUGH_STARTS else 0
         return Lanes(data, self._window, max(4, run // self._window) * self._window, n_context)
 
+    def shaped(self, batch: Windows) -> Windows:
+        return batch.padded(self._window)
+
     def fix(self, data: Lanes, key: int) -> None:
         self.parameters.assign(covariance.for_sequences(self.model, data.data, key))
 
@@ -134,7 +137,6 @@ class WindowedTask(Task):
 
     def __init__(self, model: Windowed, window: int, n_chains: int | None, device: torch.device):
         self.model, self._window, self._n_chains = model, window, n_chains
-        self.whole_window = window
         self.parameters = Parameters(model.specs(), device)
         self._sweep_cost = sweep_cost(self._machine())
 
@@ -150,15 +152,14 @@ class WindowedTask(Task):
     def initialise(self, data: Lanes, key: int) -> None:
         _initialise(self.model.frame, self.parameters, data, key)
 
+    def shaped(self, batch: Windows) -> Windows:
+        batch = batch.padded(self._window)
+        batch.frames[np.arange(self._window) >= batch.lengths[:, None]] = np.nan
+        return batch
+
     def _visible(self, batch: Any) -> Tensor:
-        if isinstance(batch[0], Tensor):
-            return batch[0].flatten(1)
-        values = np.full(
-            (len(batch.frames), self._window, self.model.frame.n_visible), np.nan, np.float32
-        )
-        for row, given, length in zip(values, batch.frames, batch.lengths, strict=True):
-            row[:length] = given[:length]
-        return torch.from_numpy(values).to(self.parameters.values).flatten(1)
+        frames = self.shaped(batch).frames if isinstance(batch, Windows) else batch[0]
+        return torch.as_tensor(frames).to(self.parameters.values).flatten(1)
 
     def learner(self, data: Lanes, batch_size: int, key: int) -> tuple[Rule, Adam]:
         def unroll(leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:

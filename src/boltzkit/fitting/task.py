@@ -68,13 +68,15 @@ class Task(ABC):
     """Costs are rough seconds, worked out from sizes and never timed, so that a seed repeats."""
 
     parameters: Parameters
-    # For a task that takes a shorter stretch of frames to have gaps.
-    whole_window: int | None = None
+
+    def shaped(self, batch: Any) -> Any:
+        """A batch in the shape of all the others, as a device wants it."""
+        return batch
 
     def batches(self, data: Any, batch_size: int, key: int, start: int) -> Iterator[Any]:
         if (device := self.parameters.device).type == "cpu":
             return data.batches(batch_size, key, start)
-        return batches_on(device, data, batch_size, key, start, self.whole_window)
+        return batches_on(device, data, batch_size, key, start, self.shaped)
 
     def on_device(self, rule: Rule) -> Rule:
         device = self.parameters.device

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, final
@@ -16,15 +17,18 @@ from boltzkit.couplings import Dense
 from boltzkit.inference.chains import Betas, Chains
 from boltzkit.inference.keys import generator_on
 from boltzkit.inference.layout import Integers
+from boltzkit.inference.reference import ReferenceChains
 from boltzkit.inference.rounding import FIELD_ERROR
 from boltzkit.kernels.compiler import off_the_clock, padded
 from boltzkit.kernels.draws import NEVER
 from boltzkit.kernels.tensors import upload
-from boltzkit.machine import VISIBLE, Machine
+from boltzkit.machine import HIDDEN, VISIBLE, Layer, Machine
 from boltzkit.units import Bernoulli
 
 # The root-mean-square error of a float16, as a share of its size.
 _HALF_ERROR = 2.0**-11 / 3**0.5
+# A count of chains for each tile, and bounds on what `_differences` returns.
+_TRIED_CHAINS, _TOLERANCES = (100, 4000), (1e-4, 1e-2, 6)
 _compiled: set[object] = set()
 
 
@@ -58,6 +62,8 @@ def has_tiles(machine: Machine, is_coarse: bool) -> bool:
         and all(isinstance(c, Dense) and c.lower != c.upper for c in machine.couplings)
         and 0 < machine.n_links < 2**29
     ):
+        return False
+    if not matches_reference(bias.device):
         return False
     norms = (c.weights.norm(dim=axis).max() for c in machine.couplings for axis in (0, 1))
     return is_coarse or bool(torch.stack([*norms]).max() * _HALF_ERROR < FIELD_ERROR)
@@ -157,3 +163,44 @@ class TiledChains(Chains):
                 num_stages=tile.n_stages,
             )  # fmt: skip
         return self._log_weights[:n_chains].sum(1).cpu().numpy() if weighs else np.zeros(n_chains)
+
+
+def _differences(device: torch.device, n_chains: int) -> list[float]:
+    """The kernel's largest errors in means and in weights, and its draws' in standard errors."""
+    generator, sizes = torch.Generator().manual_seed(0), (200, 150)
+    visible, hidden, weights = (
+        torch.randn(shape, generator=generator).half().to(device, torch.float32)
+        for shape in [(1, sizes[0]), (1, sizes[1]), sizes]
+    )
+    layers = Layer(Bernoulli(), visible), Layer(Bernoulli(), hidden)
+    machine = Machine(layers, (Dense(weights / 8, VISIBLE, HIDDEN),))
+    ours, reference = TiledChains(machine, n_chains), ReferenceChains(machine, n_chains)
+    for chains in ours, reference:
+        chains.load(machine, [visible / 2, hidden / 2])
+        chains.states[VISIBLE].copy_(visible > 0)
+    betas, toward = np.array([0.25, 1.0]), np.full(n_chains, 0.5)
+    # The first move and the first means follow from the start, and the last move from the end.
+    found, expected = ours.run(0, betas, HIDDEN, toward=toward), reference.run(0, betas, HIDDEN)
+    for state, end in zip(reference.states, ours.states, strict=True):
+        state.copy_(end)
+    expected += reference.run(0, betas[1:], toward=toward)
+    means = machine.mean(VISIBLE, ours.states)
+    draws = (ours.states[VISIBLE] - means).sum(0) / ((means * (1 - means)).sum(0) + 1).sqrt()
+    of_means = ours.means[HIDDEN] - reference.means[HIDDEN]
+    return [float(abs(errors).max()) for errors in (of_means, found - expected, draws)]
+
+
+@functools.cache
+def matches_reference(device: torch.device) -> bool:
+    """Triton compiles for each device and driver, so the kernel is tried before it is trusted."""
+    try:
+        with torch.no_grad():
+            errors = [_differences(device, n_chains) for n_chains in _TRIED_CHAINS]
+        problem = None if np.less(errors, _TOLERANCES).all() else f"it is off by {errors}"
+    except Exception as error:  # Such as no C compiler. Triton's errors share no base.
+        problem = repr(error)
+    if problem:
+        warnings.warn(
+            f"Sweeps on {device} use plain PyTorch, not the Triton kernel: {problem}", stacklevel=2
+        )
+    return problem is None

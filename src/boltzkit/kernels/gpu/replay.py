@@ -60,6 +60,23 @@ def waits_in(work: Callable[[], object]) -> list[str]:
     return [f"{w.filename}:{w.lineno}" for w in caught if "called a sync" in str(w.message)]
 
 
+def can_record(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def record(work: Callable[[], object], generator: torch.Generator | None) -> Callable[[], None]:
+    """A call that does `work` again. It is not done now."""
+    graph = torch.cuda.CUDAGraph()
+    if generator is not None:
+        graph.register_generator_state(generator)
+    graph.capture_begin(capture_error_mode="thread_local")
+    try:
+        work()
+    finally:
+        graph.capture_end()
+    return graph.replay
+
+
 @final
 class Replay:
     """Call it, inside `recordable`, with the same work each time, on tensors that stay in place.
@@ -70,32 +87,24 @@ class Replay:
 
     def __init__(self, device: torch.device, generator: torch.Generator | None = None) -> None:
         self._generator, self._n_calls = generator, 0
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._recording: Callable[[], None] | None = None
         # A step inside another is recorded with it.
-        self._is_plain = device.type != "cuda" or step.generator is not None
+        self._is_plain = not can_record(device) or step.generator is not None
         self.waits: list[str] = []
 
     @property
     def is_recorded(self) -> bool:
-        return self._graph is not None
+        return self._recording is not None
 
     def __call__(self, work: Callable[[], object]) -> None:
         self._n_calls += 1
-        if self._graph is not None:
-            self._graph.replay()
+        if self._recording is not None:
+            self._recording()
         elif self._is_plain or self._n_calls < _PLAIN_CALLS:
             work()
         elif self._n_calls == _PLAIN_CALLS:
             self.waits = waits_in(work)
             self._is_plain = bool(self.waits)
         else:
-            graph = torch.cuda.CUDAGraph()
-            if self._generator is not None:
-                graph.register_generator_state(self._generator)
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                work()
-            finally:
-                graph.capture_end()
-            graph.replay()
-            self._graph = graph
+            self._recording = record(work, self._generator)
+            self._recording()
