@@ -4,7 +4,6 @@ from scipy.special import logsumexp, softmax
 from sklearn.model_selection import GridSearchCV
 
 import boltzkit as bk
-from boltzkit.learning.mixture import ExpectationMaximisation
 from tests.oracle import all_states, assert_frequencies, digits
 
 TRAIN, TEST, _ = digits()
@@ -52,9 +51,7 @@ def test_a_mixture_matches_its_closed_forms(tmp_path):
     assert model.log_likelihood(rows).method == "exact"
 
 
-def test_em_never_loses_likelihood_once_cold(monkeypatch):
-    step = ExpectationMaximisation.step
-    monkeypatch.setattr(ExpectationMaximisation, "step", lambda self, _: step(self, 0))
+def test_em_never_loses_likelihood():
     options = {"weight_decay": 0, "validation_fraction": 0, "random_state": 0}
     scores = [
         bk.BernoulliMixture(5, n_iter=n, **options).fit(TRAIN).score(TRAIN) for n in range(1, 8)

@@ -26,14 +26,12 @@ from boltzkit.models.rbm import WEIGHTS, Restricted
 from boltzkit.storage.rows import Rows
 from boltzkit.units import Bernoulli, Categorical
 
-_PASSES, _FEWEST_PASSES, _MOST_COST, _PRIOR_ROWS = 100, 20, 60.0, 1.0
-# A row's log-likelihood differs between components by more, the less certain its columns are.
-_HEAT_PER_NAT = 0.02
+_PASSES, _FEWEST_PASSES, _MOST_COST, _PRIOR_ROWS = 60, 20, 60.0, 1.0
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class BernoulliMixture(RowEstimator):
-    """A mixture of `n_components` sets of independent bits, fitted by annealed EM.
+    """A mixture of `n_components` sets of independent bits, fitted by EM.
 
     `n_iter` counts EM's passes. `weight_decay` is the number of average rows that each component
     gets as a prior. See `Estimator` for the other parameters.
@@ -77,11 +75,10 @@ class BernoulliMixture(RowEstimator):
             1, sys.maxsize, min(max(affordable, _FEWEST_PASSES), _PASSES)
         )
         is_held = len(split.train) < len(rows)
-        entropy = torch.special.entr(torch.from_numpy(np.append(rows.mean, 1 - rows.mean))).sum()
         is_scarce = rbm_fit.is_scarce(self, rows.n_effective)
         searches = self.weight_decay == self.n_iter == "auto" and split.held_out is not None
         settings = Settings(
-            n_passes, seconds, len(split.train), _HEAT_PER_NAT * float(entropy), 2.0,
+            n_passes, seconds, len(split.train), 0.0, 0.0,
             given(self.weight_decay, _PRIOR_ROWS), (0, 0), searches and is_scarce,
             encores=(Encore(JOINED, Passes.over(rows), 0.1, 0.0, False),) * is_held,
         )  # fmt: skip

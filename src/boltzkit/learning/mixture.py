@@ -19,19 +19,18 @@ _LEAST_LOG_SHARE = -30.0
 
 @final
 class ExpectationMaximisation:
-    """An update is a pass over all rows. The loop's falling rate is a temperature above 1.
+    """An update is a pass over all rows.
 
-    Warm responsibilities let components pass each other, and so find a better optimum (Ueda and
-    Nakano 1998). The decay is the number of average rows that each component is given as a prior.
+    The decay is the number of average rows that each component is given as a prior.
     """
 
     def __init__(self, parameters: Parameters, average: Tensor) -> None:
         self.n_sweeps = self.n_steps = 0
         self._parameters, self._average = parameters, average[:, None]
-        self._heat, self._prior = average.new_zeros(1), 0.0
+        self._prior = 0.0
 
     def tensors(self) -> dict[str, Tensor]:
-        return {"heat": self._heat}
+        return {}
 
     def set_decay(self, weight_decay: float) -> None:
         self._prior = max(weight_decay, 1e-4)
@@ -49,7 +48,7 @@ class ExpectationMaximisation:
         weights = torch.from_numpy(given * (n_all / given.sum())).to(sums)
         for places, block in rows.blocks(counts.shape[1]):
             data = torch.from_numpy(block).to(sums)
-            logs = (log_joints(named, data, rows.has_gaps) / (1 + self._heat)).log_softmax(1)
+            logs = log_joints(named, data, rows.has_gaps).log_softmax(1)
             shares = logs.clamp_(min=_LEAST_LOG_SHARE).exp_()
             shares *= weights[places, None]
             if rows.has_gaps:
@@ -59,6 +58,7 @@ class ExpectationMaximisation:
         ranks.team().average(parameters.moments[1])
 
     def step(self, rate: float) -> None:
+        """EM has no rate."""
         parameters, self.n_steps = self._parameters, self.n_steps + 1
         counts, ones = parameters.slope(HIDDEN_BIAS), parameters.slope(WEIGHTS)
         zeros = (counts - parameters.view(parameters.moments[1], WEIGHTS) - ones).clamp(min=0)
@@ -66,4 +66,3 @@ class ExpectationMaximisation:
         weights = parameters[WEIGHTS].copy_(ones.log() - zeros.log())
         shares = (counts + self._prior) / (counts + self._prior).sum()
         parameters[HIDDEN_BIAS].copy_(shares.log() - softplus_sums(weights.T))
-        self._heat.fill_(rate)

@@ -83,7 +83,7 @@ def _draw_side(
             tl.store(states + units[None, :], is_on.to(tl.float32))
         if (step >= mean_from) & (step < n_sweeps):
             is_kept = ((units >= first_mean) & (units < last_mean))[None, :]
-            so_far = tl.load(means + units[None, :], is_kept & (step > mean_from), 0.0)
+            so_far = tl.load(means + units[None, :], is_kept, 0.0)
             mean = tl.where(field > 0, 1.0, odds) / (1.0 + odds)
             tl.store(
                 means + units[None, :], so_far + (mean - so_far) / (step - mean_from + 1), is_kept
