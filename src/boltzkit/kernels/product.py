@@ -27,7 +27,7 @@ from boltzkit.kernels.simd import (
     transpose_tile,
 )
 
-_BAND = 64  # Rows of the result that share one pass over the right factor.
+_BAND = 128  # Rows of the result that share one pass over the right factor.
 _DEPTH = 256  # Inner indices in one pass.
 _TILE = max(2 * WIDE, 64)  # Columns that a sparse row holds in registers.
 _DENSE_SHARE = 0.4
@@ -59,23 +59,31 @@ def _panel_adder(lanes: int) -> Any:
     def add(
         band: Any, height: int, panel: Any, depth: int, out: Any, top: int, j: int, count: int
     ) -> None:
-        for i in range(0, height, 4):
+        # Six rows keep enough sums in flight to hide the latency of each.
+        for i in range(0, height, 6):
             # Past the last row, repeat it.
             i1, i2, i3 = min(i + 1, height - 1), min(i + 2, height - 1), min(i + 3, height - 1)
+            i4, i5 = min(i + 4, height - 1), min(i + 5, height - 1)
             sum0 = load_first(out, (top + i, j), lanes, count)
             sum1 = load_first(out, (top + i1, j), lanes, count)
             sum2 = load_first(out, (top + i2, j), lanes, count)
             sum3 = load_first(out, (top + i3, j), lanes, count)
+            sum4 = load_first(out, (top + i4, j), lanes, count)
+            sum5 = load_first(out, (top + i5, j), lanes, count)
             for k in range(depth):
                 line = load(panel, (k, 0), lanes)
                 sum0 += line * band[i, k]
                 sum1 += line * band[i1, k]
                 sum2 += line * band[i2, k]
                 sum3 += line * band[i3, k]
+                sum4 += line * band[i4, k]
+                sum5 += line * band[i5, k]
             store_first(out, (top + i, j), sum0, count)
             store_first(out, (top + i1, j), sum1, count)
             store_first(out, (top + i2, j), sum2, count)
             store_first(out, (top + i3, j), sum3, count)
+            store_first(out, (top + i4, j), sum4, count)
+            store_first(out, (top + i5, j), sum5, count)
 
     return add
 
@@ -180,7 +188,7 @@ def _multiply(
     squash: bool, scale: Floats, out: Matrix,
 ) -> None:  # fmt: skip
     n_rows, n_columns = out.shape
-    n_down = -(-n_rows // _BAND)
+    n_down = -(-n_rows // (_BAND if n_rows >= n_threads * _BAND else _BAND // 2))
     height = -(-n_rows // (n_down * LANES)) * LANES
     n_down = -(-n_rows // height)
     # With few bands, share out columns: each thread then reads only its part of the right factor.

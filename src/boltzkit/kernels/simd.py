@@ -180,8 +180,14 @@ def store_first(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kind = args[2].type
         pointer = _address(context, builder, signature, args, kind)
-        operands = args[2], pointer, _INDEX(1), _first_lanes(builder, args[3], kind.count)
-        _call_llvm(builder, "masked.store.{}.p0", kind, ir.VoidType(), *operands)
+        # Before AVX-512, AMD's masked stores are many times slower than plain ones.
+        is_whole = builder.icmp_signed(">=", args[3], args[3].type(kind.count))
+        with builder.if_else(is_whole, likely=True) as (whole, part):
+            with whole:
+                builder.store(args[2], pointer, align=1)
+            with part:
+                operands = args[2], pointer, _INDEX(1), _first_lanes(builder, args[3], kind.count)
+                _call_llvm(builder, "masked.store.{}.p0", kind, ir.VoidType(), *operands)
 
     return types.void(array, index, Vector(array.dtype, vector.lanes), types.int64), emit
 
