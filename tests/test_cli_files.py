@@ -300,7 +300,8 @@ def test_under_torchrun_one_rank_prints_and_writes(run):
 
 
 def test_under_torchrun_a_score_s_chains_are_shared_out(run):
-    run(f"fit digits.npz:train --hidden 32 --epochs 2 -o {M}")
+    weights = np.random.default_rng(0).normal(0, 0.1, (40, 64))
+    bk.RBM.from_weights(weights, np.zeros(64), np.zeros(40), random_state=0).save(M)
     alone = printed(run, f"score {M} digits.npz:test")
     shared, _ = torchrun(f"score {M} digits.npz:test -o s.csv")
     # The second rank's chains have noise of their own, which moves the estimate within its error.
