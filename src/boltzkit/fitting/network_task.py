@@ -70,6 +70,7 @@ class NetworkTask(Task):
         level, values = self._levels[number], self.parameters.values
         named = {name: torch.from_numpy(part).to(values) for name, part in level.arrays().items()}
         gains = level.machine.encode(torch.ones_like(named[VISIBLE_BIAS]))
+        gains = gains.where(gains != 0, 1)  # A checkpoint can come before the level has started.
         upward = {name: named[name] * gains.T for name in (WEIGHTS, RECOGNITION) if name in named}
         downward = {"down": named[WEIGHTS].T / gains, VISIBLE_BIAS: named[VISIBLE_BIAS] / gains}
         return named | upward | downward
