@@ -202,3 +202,23 @@ def test_a_clock_is_not_modelled_and_twin_labels_are_named(tmp_path):
     data = io.read_data(tmp_path / "t.csv")
     assert list(data.values) == ["job"]
     assert "In 'job', 'Pilot', 'pilot' count as different labels" in data.notes
+
+
+def test_a_column_of_trailing_minus_signs_is_not_taken_as_labels(tmp_path):
+    with pytest.raises(ValueError, match=r"'0\.6-' on line 2\. Save it as plain numbers"):
+        read("a,b\n0.6-,1\n2.5-,0\n0.1,1\n", tmp_path)
+
+
+@pytest.mark.parametrize(("cell", "is_said"), [("{} kg", 1), ("EUR {}", 1), ("room {}", 0)])
+def test_amounts_with_a_unit_are_not_taken_as_labels_in_silence(cell, is_said, tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{cell.format(k)},1\n" for k in (7, 9, 7)))
+    notes = io.read_data(tmp_path / "t.csv").notes
+    assert sum(note.startswith("'x' is taken as labels") for note in notes) == is_said
+
+
+@pytest.mark.parametrize("below", ["\nFrom the census\n", "Source: the census,\n", "```\n"])
+def test_a_note_below_a_table_is_not_taken_as_a_row(below, tmp_path):
+    table = "job,pay\nbaker,1.5\nnurse,2.5\n"
+    with pytest.raises(ValueError, match=r"Line [45] .* a note below the table"):
+        read(table + below, tmp_path)
+    assert list(read(table + "pilot\n", tmp_path)["job"]) == ["baker", "nurse", "pilot"]

@@ -12,7 +12,10 @@ _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}"
     r"((,\d{3})+(,\d{3}|\.\d+)|(\.\d{3})+(\.\d{3}|,\d+)|([' \xa0\u202f]\d{3})+([.,]\d+)?)"
 )
-_WITH_UNIT = re.compile(r"[-+(]?[$€£¥] ?[-+]?\d[\d.,]*\)?|[-+]?\d[\d.,]*\s?[%$€£¥]|\(\d[\d.,]*\)")
+# A currency or a per cent sign, or an accountant's minus: brackets, or a sign at the end.
+_WITH_UNIT = re.compile(
+    r"[-+(]?[$€£¥] ?[-+]?\d[\d.,]*\)?|[-+]?\d[\d.,]*\s?[%$€£¥]|\(\d[\d.,]*\)|\d[\d.,]*-"
+)
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
 _TWO_CAPITALS = re.compile("[A-Z]{2}")
@@ -82,8 +85,8 @@ def as_numbers(
     if len(stray):
         raise ValueError(
             f"{where} holds numbers, but line {stray.index[0] + first_line} has "
-            f"{stray.iloc[0]!r}. Correct it, leave it blank if it is missing, or name the column "
-            "as categorical."
+            f"{restore(stray.iloc[0])!r}. Correct it, leave it blank if it is missing, or name "
+            "the column as categorical."
         )
     other, name = (".", "point") if decimal == "," else (",", "comma")
     marked = present[present.str.contains(other, regex=False)]

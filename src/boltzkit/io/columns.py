@@ -13,6 +13,7 @@ from boltzkit.io.recipe import RATINGS, SEQUENCES, Name, Recipe
 from boltzkit.io.times import is_clock, is_dates, read_times
 
 _MOST_NOTES = 5
+_AMOUNT = r"[-+]?\d[\d.,]*\s?[^\d.,\s]\D*|[A-Z]{3} [-+]?\d[\d.,]*"
 
 
 def _order_frames(data: Data, own: Recipe, is_time_named: bool) -> Data:
@@ -73,14 +74,19 @@ def _modelled(data: Data, own: Recipe) -> list[Name]:
     return columns
 
 
-def _alike_labels(frame: pd.DataFrame) -> tuple[str, ...]:
-    """Case can be a slip, or tell two alleles apart."""
+def _doubtful_labels(frame: pd.DataFrame) -> tuple[str, ...]:
+    """Case can be a slip, or tell two alleles apart. `36 months` can be an amount, or a label."""
     notes = []
     for name, column in frame.items():
         labels = pd.Series(column.dropna().unique() if column.dtype.kind == "O" else [], dtype=str)
         if (is_twin := (plain := labels.str.casefold().str.rstrip(".")).duplicated()).any():
             twins = labels[plain == plain[is_twin].iloc[0]].tolist()
             notes.append(f"In {name!r}, {roles.listed(twins)} count as different labels")
+        if len(amounts := labels[labels.str.fullmatch(_AMOUNT)]) > len(labels) / 2:
+            notes.append(
+                f"{name!r} is taken as labels, such as {amounts.iloc[0]!r}. If it holds amounts, "
+                "save them without their unit"
+            )
     return tuple(notes[:_MOST_NOTES])
 
 
@@ -108,7 +114,7 @@ def assign_roles(data: Data) -> Data:
     notes = data.notes
     if is_first and not any(isinstance(name, str) for name in names):
         notes += ("The table has no header, so its columns are numbered from 0",)
-    notes += _alike_labels(values) if is_first else ()
+    notes += _doubtful_labels(values) if is_first else ()
     if others := [name for name in passed if name != own.target]:
         notes += (f"Not modelled, and passed through to tables: {roles.listed(others)}",)
     if data.passed is not None:

@@ -16,8 +16,10 @@ from boltzkit.io.recipe import Name
 from boltzkit.io.table_layout import Layout, find_layout
 
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
+_NOTE = re.compile(r"[#*`(©]|(sources?|notes?)\b", re.IGNORECASE)
 # As numbers, these would lose their leading zeros or their last digits.
 _CODE = re.compile(r"0\d+|\d{20,}")
+_MOST_NOTE_LINES = 30
 
 # Picks, from the names of all columns, those whose cells are kept as they are spelled.
 Verbatim = Callable[[Sequence[Name]], Collection[Name]]
@@ -83,6 +85,24 @@ def _refuse_footer(first: "pd.Series[Any]", name: str) -> None:
         )
 
 
+def _refuse_footnote(frame: pd.DataFrame, records: Any, name: str) -> None:
+    """Lone cells of text at the end, which start as notes do or follow the only blank row."""
+    tail = frame.iloc[-_MOST_NOTE_LINES:]
+    n_notes = int(tail.iloc[::-1, 1:].isna().all(axis=1).cummin().sum())
+    if not 0 < n_notes < len(tail):
+        return
+    first, start = frame.iloc[:, 0], len(frame) - n_notes
+    is_unbroken = records[start - 1] - records[0] == start - 1
+    for row in range(start, len(frame)):
+        cell, is_set_off = first.iloc[row], is_unbroken and records[row] > records[row - 1] + 1
+        is_marked = _NOTE.match(str(cell)) and not _NOTE.match(str(first.iloc[start - 1]))
+        if isinstance(cell, str) and (is_set_off or is_marked) and (first == cell).sum() == 1:
+            raise ValueError(
+                f"Line {records[row] + 1} of {name} has only {cell!r}, which looks like a note "
+                "below the table. Remove it."
+            )
+
+
 def read(
     file: BinaryIO, name: str, verbatim: Verbatim, has_header: bool | None, separator: str = ""
 ) -> Table:
@@ -108,7 +128,8 @@ def read(
     arrays = {names[place]: cells.plainest(columns.pop(place)[rows]) for place in places}
     frame = pd.DataFrame(arrays, copy=False)
     _refuse_footer(frame.iloc[:, 0], name)
-    return Table(frame, layout=layout, records=records[rows], places=places)
+    _refuse_footnote(frame, records := records[rows], name)
+    return Table(frame, layout=layout, records=records, places=places)
 
 
 def write(file: BinaryIO, frame: pd.DataFrame, separator: str) -> None:
