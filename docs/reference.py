@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,19 +51,25 @@ def _members(cls: type) -> Iterator[str]:
         if not name.startswith("_") and inspect.isfunction(function) and _is_ours(function):
             call = "" if isinstance(member, property) else _signature(function)
             text = " ".join((function.__doc__ or "").split())
-            yield f"- `{name}{call}`" + f": {text}" * bool(text)
+            if call or text or name not in (cls.__doc__ or ""):
+                yield f"- `{name}{call}`" + f": {text}" * bool(text)
 
 
 def _bases(cls: type) -> list[type]:
     return [b for b in cls.__mro__[1:] if _is_ours(b) and (_text(b) or any(_members(b)))]
 
 
+def _links(titles: Iterable[str]) -> str:
+    return ", ".join(f"[{title}](#{title.lower().replace('.', '')})" for title in titles)
+
+
 def _entry(name: str, thing: Any, is_public: bool = True) -> str:
     parts = [f"### {name}", f"`{name}{_signature(thing)}`" * is_public, _text(thing)]
     if inspect.isclass(thing):
-        parts.append("\n".join(_members(thing)))
-        if links := [f"[{b.__name__}](#{b.__name__.lower()})" for b in _bases(thing) if is_public]:
-            parts.append(f"It also has all that is under {', '.join(links)}.")
+        if members := "\n".join(_members(thing)):
+            parts += ["Members:", members]
+        if is_public and (bases := _bases(thing)):
+            parts.append(f"It also has all that is under {_links(b.__name__ for b in bases)}.")
     return "\n\n".join(filter(None, parts))
 
 
@@ -74,6 +80,7 @@ def build() -> str:
     parts = [
         "# API reference",
         "`make reference` builds this page from the docstrings.",
+        _links([*public, *(f"boltzkit.{name}" for name in boltzkit._MODULES)]),
         "## boltzkit",
         *(_entry(name, thing) for name, thing in public.items()),
         "## What the models share",

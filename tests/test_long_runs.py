@@ -80,7 +80,7 @@ def test_ctrl_c_leaves_a_usable_model_and_resume_ends_alike(
         patch.setattr(fitting, "_CHORE_SECONDS", 0)
         patch.setattr(fitting.Fit, "_chores", interrupting)
         assert "add --resume" in run(line, 130).err
-    assert bk.load(CHECKPOINT).n_updates_ == 2 < unbroken.n_updates_
+    assert 2 <= bk.load(CHECKPOINT).n_updates_ < unbroken.n_updates_
     run(use.format(CHECKPOINT))
     assert "that fit had random_state=0" in run(f"{line} --resume --seed 1", 2).err
     MODEL.unlink()

@@ -86,7 +86,7 @@ def _refuse_footer(first: "pd.Series[Any]", name: str) -> None:
 
 
 def _refuse_footnote(frame: pd.DataFrame, records: Any, name: str) -> None:
-    """Lone cells of text at the end, which start as notes do or follow the only blank row."""
+    """Lone cells at the end that start as notes do, or are words after the only blank row."""
     tail = frame.iloc[-_MOST_NOTE_LINES:]
     n_notes = int(tail.iloc[::-1, 1:].isna().all(axis=1).cummin().sum())
     if not 0 < n_notes < len(tail):
@@ -94,9 +94,10 @@ def _refuse_footnote(frame: pd.DataFrame, records: Any, name: str) -> None:
     first, start = frame.iloc[:, 0], len(frame) - n_notes
     is_unbroken = records[start - 1] - records[0] == start - 1
     for row in range(start, len(frame)):
-        cell, is_set_off = first.iloc[row], is_unbroken and records[row] > records[row - 1] + 1
-        is_marked = _NOTE.match(str(cell)) and not _NOTE.match(str(first.iloc[start - 1]))
-        if isinstance(cell, str) and (is_set_off or is_marked) and (first == cell).sum() == 1:
+        cell = str(first.iloc[row])
+        is_set_off = is_unbroken and records[row] > records[row - 1] + 1 and " " in cell
+        is_marked = _NOTE.match(cell) and not _NOTE.match(str(first.iloc[start - 1]))
+        if (is_set_off or is_marked) and (first == cell).sum() == 1:
             raise ValueError(
                 f"Line {records[row] + 1} of {name} has only {cell!r}, which looks like a note "
                 "below the table. Remove it."
