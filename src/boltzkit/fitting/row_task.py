@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from boltzkit.fitting import covariance
 from boltzkit.fitting.solvers import COMPOSITE, MCMC_MLE, PSEUDO, Method
 from boltzkit.fitting.task import Split, Task
-from boltzkit.inference import annealing, enumeration, jumps, partition
+from boltzkit.inference import annealing, enumeration, jumps, partition, strata
 from boltzkit.inference.annealing import Base, Doubles
 from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.partition import Effort, Estimate
@@ -27,7 +26,7 @@ from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Batch, Rows
 
 PEAKS, ANCHORS = "peaks", "anchors"
-_SCORED_ROWS, _BALANCED_ROWS = 500, 1000
+_SCORED_ROWS = 500
 _CURVE_CHAINS, _CURVE_STEPS = 32, 200
 # Rough seconds, for each weight, of an estimate of log Z from the anchors.
 _ANCHORED_COST = 3e-8
@@ -79,8 +78,8 @@ class RowTask(Task):
     def _batch(self, batch: Batch) -> Tensor:
         return torch.as_tensor(batch[0][batch[1]]).to(self.parameters.values)
 
-    def _some_rows(self, rows: Rows, most: int = 200) -> Tensor:
-        block = rows.spread(most).take(slice(None))
+    def _some_rows(self, rows: Rows) -> Tensor:
+        block = rows.spread(200).take(slice(None))
         return self._tensor(np.where(np.isnan(block), rows.mean, block))
 
     def _start_chains(self, rule: Rule, rows: Rows) -> None:
@@ -131,14 +130,10 @@ class RowTask(Task):
         return min(budget, most) * (budget >= least)
 
     def polish(self, data: Rows, key: int, budget: float) -> None:
-        machine, rows = self.machine, self._means(self._some_rows(data, _BALANCED_ROWS))[VISIBLE]
-        # A graph's hidden units are in its one layer, and keep their biases.
-        spare = 0, rows.shape[1] - data.width
-        directions = pad(balancing.leading_directions(rows[:, : data.width], key), (0, 0, *spare))
-        if directions.numel() and balancing.is_stuck(machine, rows, directions, key):
-            mean = pad(machine.encode(self._tensor(data.mean[None])), spare)
-            starts = self.base(data), self.anchors(data)
-            balancing.balance(machine, *starts, mean, directions, key, budget)
+        if clusters := strata.find(self.machine, self.anchors(data), key):
+            rows = self._means(self._some_rows(data))[VISIBLE]
+            mean = self.machine.encode(self._tensor(data.mean[None]))
+            balancing.balance(clusters, rows, mean, key, budget)
 
     def fix(self, data: Rows, key: int) -> None:
         self.parameters.assign(covariance.for_rows(self.model, data, key))

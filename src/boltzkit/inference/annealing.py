@@ -1,8 +1,7 @@
 """Annealed importance sampling between independent units and a machine, in either direction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 from torch import Tensor
 
-from boltzkit.inference import jumps
 from boltzkit.inference.chains import Betas, Chains
 from boltzkit.inference.gibbs import Streams, open_chains, run_in_pieces
 from boltzkit.inference.keys import derive
@@ -22,7 +20,6 @@ Base = Sequence[Tensor]
 
 # A fitted base is smoothed as if from this few rows, to cover modes that its chains missed.
 _BASE_ROWS = 20
-_FIRST_JUMP, _STEPS_TO_A_JUMP, _MOST_JUMPS = 0.6, 25, 100
 
 
 @dataclass(frozen=True)
@@ -95,33 +92,13 @@ def open_at_base(machine: Machine, base: Base, n_chains: int, streams: Streams |
     return chains
 
 
-def _between(machine: Machine, base: Base, beta: float) -> Machine:
-    parts = zip(machine.layers, base, strict=True)
-    return replace(
-        machine.map_parameters(lambda part: beta * part),
-        layers=tuple(replace(layer, bias=bias.lerp(layer.bias, beta)) for layer, bias in parts),
-    )
-
-
 def anneal(
     machine: Machine, base: Base, key: int, n_steps: int, n_chains: int,
-    streams: Streams | None = None, anchors: Tensor | None = None,
+    streams: Streams | None = None,
 ) -> tuple[Weights, Chains]:  # fmt: skip
-    """Weights whose mean is an unbiased estimate of each row's Z, and the chains at their ends.
-
-    A small cluster may gain its weight only after sweeps have stopped reaching it. With `anchors`,
-    chains are offered jumps over the last part of the way.
-    """
-    chains, betas = open_at_base(machine, base, n_chains, streams), schedule(n_steps)
-    n_jumps = 0 if anchors is None else min(n_steps // _STEPS_TO_A_JUMP, _MOST_JUMPS)
-    stops = np.linspace(n_steps + 1, _FIRST_JUMP * n_steps, n_jumps + 1).astype(int)[::-1].tolist()
-    log_weights = run_in_pieces(chains, key, betas[: stops[0] + 1])
-    for start, stop in pairwise(stops):
-        assert anchors is not None
-        between, own_key = _between(machine, base, float(betas[start])), derive(key, "jump", start)
-        jumps.share_out(between, chains.states, anchors, own_key, n_jumps=2)
-        log_weights += run_in_pieces(chains, own_key, betas[start : stop + 1])
-    log_weights += _rounding_ratio(chains)
+    """Weights whose mean is an unbiased estimate of each row's Z, and the chains at their ends."""
+    chains = open_at_base(machine, base, n_chains, streams)
+    log_weights = run_in_pieces(chains, key, schedule(n_steps)) + _rounding_ratio(chains)
     return Weights(log_weights.reshape(-1, n_chains) + _base_log_partition(machine, base)), chains
 
 

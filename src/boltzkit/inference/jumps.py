@@ -106,13 +106,11 @@ def anchors_of(machine: Machine, data: list[Tensor]) -> Tensor:
     return machine.layers[-1].units.sample(_drives(machine, chosen), _generator(rows, 0))
 
 
-def share_out(
-    machine: Machine, states: list[Tensor], anchors: Tensor, key: int, n_jumps: int = _SHARING_JUMPS
-) -> None:
+def share_out(machine: Machine, states: list[Tensor], anchors: Tensor, key: int) -> None:
     """Bring annealed chains to their clusters in the right shares."""
     machine, generator = machine.folded(), _generator(anchors, key)
     odd, rows = torch.cat(_jumping(states), 1), _rows_for(machine, anchors, generator)
-    for number in range(n_jumps):
+    for number in range(_SHARING_JUMPS):
         jump(machine, odd, rows, derive(key, number))
     _spread(_rows_for(machine, odd, generator), states[::2])
 

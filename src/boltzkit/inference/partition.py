@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.inference import annealing, enumeration, jumps
+from boltzkit.inference import annealing, enumeration, jumps, strata
 from boltzkit.inference.annealing import Base, Doubles, Weights
 from boltzkit.inference.gibbs import Streams, row_blocks
 from boltzkit.inference.keys import derive
@@ -15,8 +15,7 @@ from boltzkit.storage.ranks import Team
 
 N_CHAINS = 128
 _TOLERANCE = 0.05
-_FIRST_STEPS = 1000
-_TRIAL_DRAWS, _USEFUL_ESS = 500, 4
+_FIRST_STEPS, _CHECKING_STEPS = 1000, 4000
 # AIS stops lengthening at this many steps, or when a run would cost this many weight visits.
 _MOST_STEPS = 100_000
 _MOST_WORK = 3e12
@@ -48,9 +47,20 @@ def exact(machine: Machine) -> Estimate:
     return Estimate(float(enumeration.log_partition(machine)), 0.0, np.inf, "exact")
 
 
-def _around(machine: Machine, anchors: Tensor, key: int, n_draws: int) -> Estimate:
-    log_weights = jumps.log_weights(machine, anchors, n_draws, key).cpu().double().numpy()
-    return _summary(Weights(log_weights[None]), "importance")
+def _sum_of_parts(log_weights: Doubles) -> Estimate:
+    """Each row's mean estimates a part of Z."""
+    if (peak := log_weights.max()) == -np.inf:
+        return Estimate(peak, np.inf, 0.0, "ais")
+    terms = np.exp(log_weights - peak) / log_weights.shape[1]
+    total, variance = terms.sum(), terms.shape[1] * terms.var(1, ddof=1).sum()
+    numbers = peak + np.log(total), np.sqrt(variance) / total, total**2 / np.square(terms).sum()
+    value, stderr, ess = map(float, numbers)
+    return Estimate(value, stderr, ess, "ais")
+
+
+def _surely_highest(*estimates: Estimate) -> Estimate:
+    """An estimate of log Z errs low when it misses a mode."""
+    return max(estimates, key=lambda z: z.value - 2 * z.stderr)
 
 
 def annealed(
@@ -67,43 +77,48 @@ def annealed(
 ) -> Estimate:
     """AIS, or from `starts` reverse AIS. Without `n_steps`, run until the error is small.
 
-    A `team` shares out the chains.
+    A `team` shares out the chains. Where the `anchors` lie in separate clusters, each is annealed
+    by itself too. That misses no cluster, and one run for all misses fewer modes far from the data.
     """
-    team = team or Team()
-    own = slice(team.rank, None, team.size) if n_chains >= team.size else slice(1)
-    if anchors is not None and _around(machine, anchors, key, _TRIAL_DRAWS).ess < _USEFUL_ESS:
-        anchors = None  # Jumps would all be refused.
+    team, clusters = team or Team(), strata.find(machine, anchors if starts is None else None, key)
 
-    def run(length: int) -> Estimate:
-        own_key, n_own = derive(key, length) + team.rank, len(range(n_chains)[own])
+    def own(n_all: int) -> range:
+        return range(team.rank, n_all, team.size) or range(1)
+
+    def whole(length: int) -> Estimate:
+        own_key, chosen = derive(key, length) + team.rank, own(n_chains)
         if starts is None:
-            weights, _ = annealing.anneal(machine, base, own_key, length, n_own, None, anchors)
+            weights, _ = annealing.anneal(machine, base, own_key, length, len(chosen))
         else:
-            weights = annealing.anneal_back(machine, base, own_key, length, starts[own])
+            weights = annealing.anneal_back(machine, base, own_key, length, starts[list(chosen)])
         weights = Weights(np.concatenate(team.gather(weights.log), 1))
         return _summary(weights, "ais") if starts is None else _summary(weights, "reverse-ais", -1)
 
-    if n_steps is not None:
-        return run(n_steps)
-    most = int(np.clip(most_work / (n_chains * machine.n_links), _FIRST_STEPS, _MOST_STEPS))
-    n_steps = _FIRST_STEPS
-    while (estimate := run(n_steps)).stderr > tolerance and n_steps < most:
-        n_steps = min(most, int(n_steps * np.clip(2 * (estimate.stderr / tolerance) ** 2, 4, 64)))
-    return estimate
+    def by_cluster(length: int) -> Estimate:
+        assert clusters is not None
+        n_each = len(own(max(2, n_chains // len(clusters.bases))))
+        log_weights, _ = clusters.anneal_all(derive(key, length) + team.rank, length, n_each)
+        return _sum_of_parts(np.concatenate(team.gather(log_weights), 1))
+
+    run, most = whole if clusters is None else by_cluster, n_steps
+    if most is None:
+        most = int(np.clip(most_work / (n_chains * machine.n_links), _FIRST_STEPS, _MOST_STEPS))
+    length = n_steps or _FIRST_STEPS
+    while (estimate := run(length)).stderr > tolerance and length < most:
+        length = min(most, int(length * np.clip(2 * (estimate.stderr / tolerance) ** 2, 4, 64)))
+    if clusters is None:
+        return estimate
+    return _surely_highest(estimate, whole(min(length, n_steps or _CHECKING_STEPS)))
 
 
 def anchored(
     machine: Machine, anchors: Tensor | None, key: int, by_ais: Estimate, n_draws: int = 10_000
 ) -> Estimate:
-    """`by_ais`, or an estimate from around the `anchors` if that is more surely as high.
-
-    Either errs low when it misses a mode.
-    """
+    """`by_ais`, or an estimate from around the `anchors` if that is more surely as high."""
     if anchors is None:
         return by_ais
-    return max(
-        by_ais, _around(machine, anchors, key, n_draws), key=lambda z: z.value - 2 * z.stderr
-    )
+    log_weights = jumps.log_weights(machine, anchors, n_draws, key).cpu().double().numpy()
+    return _surely_highest(by_ais, _summary(Weights(log_weights[None]), "importance"))
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,19 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.special import logsumexp, softmax
 from torch import Tensor
 
-from boltzkit.inference import annealing, enumeration, jumps
-from boltzkit.inference.annealing import Base, Weights
-from boltzkit.inference.chains import steady
+from boltzkit.inference import annealing, enumeration, jumps, strata
+from boltzkit.inference.annealing import Base, Doubles, Weights
+from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import row_blocks, run_in_pieces, sweep_cost
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.samplers import GIBBS, SAMPLERS
 from boltzkit.inference.tempering import ROUND_SWEEPS, Tempered
 from boltzkit.machine import VISIBLE, Machine
 
-_FEWEST_CHAINS, _MOST_SPARE_CELLS = 64, 2**22
+_FEWEST_CHAINS, _WEIGHING_CHAINS, _MOST_SPARE_CELLS = 64, 256, 2**22
 _FEWEST_STEPS, _USUAL_STEPS, _GIBBS_STEPS = 250, 4000, 1000
 # The rough seconds that a trial may take, up to the usual length and past it.
 _USUAL_COST, _LONG_COST = 5.0, 0.1
@@ -32,14 +33,16 @@ def _exact(machine: Machine, n_samples: int, key: int) -> Tensor:
     return machine.layers[VISIBLE].units.sample(machine.field(VISIBLE, states), generator)
 
 
-def _resample(weights: Weights, key: int) -> Tensor:
+def _resample(log_weights: Doubles, key: int) -> Tensor:
     """Chain numbers in proportion to the weights, flattened until half the chains still count.
 
     Weights that are too uneven say more about their own noise than about the modes, and would
     make every sample a copy of one chain.
     """
-    n_chains = weights.log.shape[1]
-    while weights.ess[0] < n_chains / 2:
+    if not (n_counted := np.isfinite(log_weights).sum()):
+        return torch.arange(len(log_weights))
+    weights = Weights(log_weights[None])
+    while weights.ess[0] < n_counted / 2:
         weights = Weights(0.9 * weights.log)
     generator = np.random.default_rng(key)
     return torch.from_numpy(generator.permutation(weights.resample(generator)[0]))
@@ -56,27 +59,58 @@ def _length(machine: Machine, base: Base, key: int) -> int:
     return n_steps
 
 
-def settled(
-    machine: Machine, base: Base, n_wanted: int, key: int, n_steps: int | None = None,
-    anchors: Tensor | None = None,
-) -> list[Tensor]:  # fmt: skip
-    """States of all layers: annealed, resampled, shared among the clusters and mixed again."""
-    n_steps = n_steps or _length(machine, base, key)
-    n_chains = max(n_wanted, min(_FEWEST_CHAINS, _MOST_SPARE_CELLS // machine.n_units))
-    weights, chains = annealing.anneal(machine, base, key, n_steps, n_chains)
-    chosen = _resample(weights, key)
+def _finished(
+    log_weights: Doubles, chains: Chains, key: int, n_steps: int, anchors: Tensor | None
+) -> list[Tensor]:
+    chosen = _resample(log_weights, key)
     for state in chains.states:
         state.copy_(state[chosen])
     if anchors is not None:
-        jumps.share_out(machine, chains.states, anchors, key)
+        jumps.share_out(chains.machine, chains.states, anchors, key)
     run_in_pieces(chains, derive(key, "mix"), steady(n_steps // 4 + 1))
-    return [state[:n_wanted] for state in chains.states]
+    return chains.states
 
 
-def _by_gibbs(machine: Machine, base: Base, n_chains: int, key: int, n_steps: int) -> list[Tensor]:
+def _shares(clusters: strata.Strata, base: Base, key: int, n_steps: int) -> Doubles | None:
+    """Of the clusters, or None if one run for all finds much more weight somewhere else."""
+    parts = Weights(
+        clusters.anneal_all(derive(key, "shares"), n_steps, _WEIGHING_CHAINS)[0]
+    ).log_mean
+    whole, _ = annealing.anneal(clusters.machine, base, key, n_steps, _FEWEST_CHAINS)
+    return softmax(parts) if logsumexp(parts) > whole.log_mean[0] - 1 else None
+
+
+def settled(
+    machine: Machine, base: Base, n_wanted: int, key: int, n_steps: int | None = None,
+    anchors: Tensor | None = None, n_layers: int | None = None,
+) -> list[Tensor]:  # fmt: skip
+    """The first `n_layers`, or all: annealed, resampled, shared among the clusters, and mixed."""
+    clusters, generator = strata.find(machine, anchors, key), np.random.default_rng(key)
+    n_steps = n_steps or max(
+        _length(machine, b, key) for b in (clusters.bases if clusters else [base])
+    )
+    shares = None if clusters is None else _shares(clusters, base, key, n_steps)
+    counts = [n_wanted] if shares is None else generator.multinomial(n_wanted, shares).tolist()
+    fewest, parts = min(_FEWEST_CHAINS, _MOST_SPARE_CELLS // machine.n_units), []
+    for number, count in enumerate(counts):
+        for rows in row_blocks(count, machine.n_units):
+            n_own, own_key = rows.stop - rows.start, derive(key, number, rows.start)
+            how = own_key, n_steps, max(n_own, fewest)
+            if clusters is None or shares is None:
+                weights, chains = annealing.anneal(machine, base, *how)
+                log_weights = weights.log[0]
+            else:
+                log_weights, chains = clusters.anneal(number, *how)
+            states = _finished(log_weights, chains, own_key, n_steps, anchors)
+            parts.append([state[:n_own].clone() for state in states[:n_layers]])
+    order = torch.from_numpy(generator.permutation(n_wanted))
+    return [torch.cat(states)[order] for states in zip(*parts, strict=True)]
+
+
+def _by_gibbs(machine: Machine, base: Base, n_chains: int, key: int, n_steps: int) -> Tensor:
     chains = annealing.open_at_base(machine, base, n_chains, None)
     run_in_pieces(chains, key, np.append([0.0, 0.0], np.ones(n_steps)))
-    return chains.states
+    return chains.states[VISIBLE]
 
 
 def sample(
@@ -90,15 +124,12 @@ def sample(
             n_samples
         )
     if sampler == GIBBS:
-        draw = partial(_by_gibbs, n_steps=n_steps or _GIBBS_STEPS)
-    elif n_steps is None and enumeration.cost(machine) <= enumeration.CHEAP:
+        sizes = (rows.stop - rows.start for rows in row_blocks(n_samples, machine.n_units))
+        draw = partial(_by_gibbs, machine, base, n_steps=n_steps or _GIBBS_STEPS)
+        return torch.cat([draw(size, derive(key, number)) for number, size in enumerate(sizes)])
+    if n_steps is None and enumeration.cost(machine) <= enumeration.CHEAP:
         return _exact(machine, n_samples, key)
-    else:
-        draw = partial(settled, n_steps=n_steps or _length(machine, base, key), anchors=anchors)
-    blocks = enumerate(row_blocks(n_samples, machine.n_units))
-    return torch.cat(
-        [draw(machine, base, b.stop - b.start, derive(key, "block", n))[VISIBLE] for n, b in blocks]
-    )
+    return settled(machine, base, n_samples, key, n_steps, anchors, n_layers=1)[VISIBLE]
 
 
 def sample_unweighted(
