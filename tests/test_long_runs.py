@@ -62,7 +62,7 @@ def test_a_hundred_kills_lose_no_model(run, monkeypatch):
         ("ratings.csv --model ratings --hidden 3", "recommend {} --user 1"),
         ("news.txt --hidden 3", "sample {} -n 1 -o out.txt"),
         ("spins.npy --model machine", "sample {} -n 1 -o out.csv"),
-        ("spins.npy --model mixture --hidden 2", "sample {} -n 1 -o out.csv"),
+        ("digits.npz:test --model mixture --hidden 2", "sample {} -n 1 -o out.csv"),
         ("people.csv --model dbn --hidden 3,2", "impute {} people.csv -o out.csv"),
         ("people.csv --model dbm --hidden 3,2", "impute {} people.csv -o out.csv"),
         ("people.csv --target job --model dbm-classifier --hidden 3,2", "predict {} people.csv"),
