@@ -13,10 +13,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import boltzkit.io.tables
 from boltzkit import io
+from boltzkit.io import columns, tables  # noqa: F401  So that no reader pays for imports.
 
 _BLOCK = 20_000
+_READERS = {
+    "pandas": pd.read_csv,
+    "io.read": io.read,
+    "io.read_data": lambda path: io.read_data(path).table.frame,
+}
 
 
 def _reals(generator: np.random.Generator) -> pd.DataFrame:
@@ -34,7 +39,7 @@ def _log(generator: np.random.Generator) -> pd.DataFrame:
 def _measure(reader: str, path: Path) -> tuple[float, float, float]:
     """CPU seconds, and the megabytes of the peak and of the result."""
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-    table = pd.read_csv(path) if reader == "pandas" else io.read(path)
+    table = _READERS[reader](path)
     seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     return seconds, peak * 1024 / 1e6, table.memory_usage(deep=True).sum() / 1e6
@@ -49,7 +54,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             with (path := Path(folder, "table.csv")).open("wb") as file:
                 file.writelines([header + b"\n", *[rows] * -(-size // len(rows))])
-            for reader in ("pandas", boltzkit.__name__):
+            for reader in _READERS:
                 with multiprocessing.get_context("fork").Pool(1) as pool:
                     seconds, peak, result = pool.apply(_measure, (reader, path))
                 print(f"{name}, {reader}: {seconds:.1f} s, peak {peak:.0f} MB for {result:.0f} MB")
