@@ -41,10 +41,9 @@ def _identifies(column: Any, is_named: bool, fewest: int) -> bool:
         commonest = np.unique(np.diff(values), return_counts=True)[1].max()
         is_regular = column.is_monotonic_increasing and commonest >= _REGULAR * len(values)
         return bool(is_named or is_regular or numbers_rows(values, fewest))
-    if column.dtype.name == "category" or not is_text(column):
+    if column.dtype.name == "category" or column.nunique() <= _MOSTLY * len(column):
         return False
-    is_letters = column.map(lambda x: len(str(x))).max() == 1
-    return bool(column.nunique() > _MOSTLY * len(column) and not is_letters)
+    return is_text(column) and any(len(str(x)) != 1 for x in column)
 
 
 def identifier_columns(frame: Any, fewest: int = FEWEST_ROWS) -> list[Any]:
