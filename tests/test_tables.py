@@ -1,11 +1,12 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from boltzkit import io
-from boltzkit.io import pieces
+from boltzkit.io import columns, pieces
 
 VALUES = [[0.5, 1, 0], [0.25, 0, 1], [1, np.nan, 0.125], [0, 1, 1]]
 BODY = "0.5,1,0\n0.25,0,1\n1,,0.125\n0,1,1\n"
@@ -222,3 +223,16 @@ def test_a_note_below_a_table_is_not_taken_as_a_row(below, tmp_path):
     with pytest.raises(ValueError, match=r"Line [45] .* a note below the table"):
         read(table + below, tmp_path)
     assert list(read(table + "pilot\n", tmp_path)["job"]) == ["baker", "nurse", "pilot"]
+
+
+def test_finding_roles_makes_no_python_object_for_each_cell(tmp_path):
+    (tmp_path / "log.csv").write_text(
+        "time,state,x\n" + "2024-01-31 14:00:00,running,0.5\n" * 200_000
+    )
+    whole = io.read_data(tmp_path / "log.csv")
+    tracemalloc.start()
+    data = columns.assign_roles(replace(whole, values=whole.table.frame, recipe=io.Recipe()))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert list(data.values) == ["state", "x"]
+    assert peak < 40 * len(data)  # A string takes more than that.

@@ -52,9 +52,9 @@ def _order_frames(data: Data, own: Recipe, is_time_named: bool) -> Data:
 
 def _worth_modelling(data: Data, own: Recipe, spare: list[Name]) -> list[Name]:
     """Not ids, dates and empty columns, unless their type was given."""
-    frame = data.values[spare]
-    odd = {*identifier_columns(frame), *(n for n, c in frame.items() if is_clock(c))}
-    odd |= set(frame.columns[frame.isna().all()])
+    odd = {n for n, c in data.values[spare].items() if is_clock(c) or c.isna().all()}
+    frame = data.values[[name for name in spare if name not in odd]]
+    odd |= set(identifier_columns(frame))
     if data.lengths is not None and own.purpose == SEQUENCES:  # Times restart in each sequence.
         odd |= set(identifier_columns(max(replace(data, values=frame).sequences(), key=len), 5))
     typed = {str(name) for name in [*own.typed, *(() if own.labels is True else own.labels or ())]}
