@@ -137,3 +137,10 @@ def test_resume_refuses_other_data_and_other_options(tmp_path):
         model.fit(TRAIN[::-1], resume=True)
     with pytest.raises(ValueError, match="n_iter=3: that fit had n_iter=2"):
         model.set_params(n_iter=3).fit(TRAIN, resume=True)
+
+
+@pytest.mark.parametrize("name", ["dense", "sparse", "mixture"])
+def test_general_models_of_format_1_still_open(name):
+    expected = json.loads((FIXTURES / "general-format-1.json").read_text())[name]
+    model = bk.load(FIXTURES / f"{name}-format-1.safetensors")
+    np.testing.assert_allclose(model.score_samples(all_states(3)), expected, atol=1e-5)

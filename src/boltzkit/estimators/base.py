@@ -178,9 +178,12 @@ class Estimator(BaseEstimator, ABC):
         with self._threads(), torch.no_grad():
             yield
 
+    def _device(self) -> torch.device:
+        return arguments.choose_device(self.device)
+
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         array = np.require(array, np.float32, ["C", "W"])
-        return torch.from_numpy(array).to(arguments.choose_device(self.device))
+        return torch.from_numpy(array).to(self._device())
 
     def _fresh_key(self, random_state: Any = None) -> int:
         """Other noise on each call, in a sequence that the model's seed fixes."""

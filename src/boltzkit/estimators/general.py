@@ -129,6 +129,11 @@ class BoltzmannMachine(SingleMachine):
             pairs = edges.site_numbers(book, self.n_hidden)[pairs]
         return General(book.units(), book.n_units, self.n_hidden, pairs)
 
+    def _device(self, is_dense: bool | None = None) -> torch.device:
+        """A dense graph has a colour for each site, and so nothing for a GPU to do at once."""
+        is_dense = self._pairs is None if is_dense is None else is_dense
+        return torch.device("cpu") if is_dense and self.device == "auto" else super()._device()
+
     def _structure(self, coding: Coding) -> General:
         return self._general(coding, self._pairs)
 
@@ -145,7 +150,7 @@ class BoltzmannMachine(SingleMachine):
         method = methods.choose(like, layers, rbm_fit.chains_for(like))
         needed = 10 * general.n_weights + 6 * (like.batch_size + method.n_chains) * general.size
         arguments.check_memory(needed, f"Fitting {general.n_weights:,} weights")
-        task = GraphTask(general, method, self.l1, arguments.choose_device(self.device))
+        task = GraphTask(general, method, self.l1, self._device(pairs is None))
         settings = rbm_fit.fit_settings(like, task, split, rows)
         if is_convex and self.n_iter == "auto" and self.max_time is None:
             most = max(_MOST_UPDATES, 3 * len(rows) // settings.batch_size)

@@ -176,7 +176,9 @@ class SequenceEstimator(LayeredEstimator):
             fresh = (self._read(more, None, None, coding)[1] for more in X) if is_endless else None
             augment = self.augment and coding.around(self.augment)
             scored = (held_out or train).rows
-            offset = float(coding.log_jacobians(scored).sum() / max(1, scored.is_observed.sum()))
+            offset = float(
+                coding.log_jacobians(scored).sum() / max(1, int(scored.is_observed.sum()))
+            )
             return self._job(coding, Supply(data, train, held_out, fresh, augment, offset))
 
         return self._fit(resume, prepare)

@@ -56,7 +56,7 @@ class Tempered:
             is_settled = n_trips >= _SETTLING_TRIPS * kind.n_replicas(n_rungs)
             if self._n_done >= n_rounds if n_rounds else is_settled or 2 * spent > _BUDGET:
                 break
-            is_rough = length > _FIRST_ROUNDS and sampler.rungs.rates.mean() < _LEAST_RATE
+            is_rough = length > _FIRST_ROUNDS and float(sampler.rungs.rates.mean()) < _LEAST_RATE
             is_new = is_rough and n_rungs < _MOST_RUNGS and 8 * spent < _BUDGET and not n_rounds
             n_rungs, length = (2 * n_rungs, _FIRST_ROUNDS) if is_new else (n_rungs, 2 * length)
             length = min(length, n_rounds - self._n_done) if n_rounds else length

@@ -186,8 +186,8 @@ def _differences(device: torch.device, n_chains: int) -> list[float]:
     expected += reference.run(0, betas[1:], toward=toward)
     means = machine.mean(VISIBLE, ours.states)
     draws = (ours.states[VISIBLE] - means).sum(0) / ((means * (1 - means)).sum(0) + 1).sqrt()
-    of_means = ours.means[HIDDEN] - reference.means[HIDDEN]
-    return [float(abs(errors).max()) for errors in (of_means, found - expected, draws)]
+    of_means, of_weights = ours.means[HIDDEN] - reference.means[HIDDEN], found - expected
+    return [float(e.abs().max()) for e in (of_means, torch.from_numpy(of_weights), draws)]
 
 
 @functools.cache
