@@ -118,3 +118,12 @@ def test_bits_from_a_loader_are_kept_as_bytes_and_other_values_as_they_are():
 def test_bad_sources_are_refused(data, words):
     with pytest.raises(ValueError, match=words):
         bk.RBM().fit(data)
+
+
+def test_sequences_stay_on_disk_and_give_the_same_model(tmp_path):
+    videos = bk.datasets.bouncing_balls(8, n_frames=12, size=5, random_state=0)
+    with h5py.File(tmp_path / "0.h5", "w") as file:
+        file["videos"] = videos[:3]
+    np.save(tmp_path / "1.npy", videos[3:])
+    ours, plain = (bk.CRBM(4, n_iter=2, random_state=0).fit(x) for x in (tmp_path, videos))
+    np.testing.assert_array_equal(ours.predict_next(tmp_path), plain.predict_next(videos))

@@ -49,6 +49,10 @@ def _error(kind: str, place: str, value: float, limit: float) -> ValueError:
     return ValueError(rule + advice * (limit < 2))
 
 
+def _are_bytes(matrix: Any) -> bool:
+    return matrix.dtype == np.uint8 and not np.ma.isMaskedArray(matrix)
+
+
 def check(
     matrix: Any, book: Codebook, name: str, columns: Sequence[Any] | None = None,
     is_numbered: bool = True, is_later: bool = False,
@@ -69,6 +73,8 @@ def check(
     size, strays = rows_per_block(values.shape[1], 2**17), []
     limit = 255 if book.scale > 1 and is_later else book.scale
     for start in range(0, values.shape[0], size):
+        if is_bits and not is_binary and limit == book.scale == 255 and _are_bytes(values):
+            break  # They are grey levels, and none can be out of range.
         block = dense(values[start : start + size])
         if is_bits:
             n_on = np.count_nonzero(block == book.scale)

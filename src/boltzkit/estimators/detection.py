@@ -100,9 +100,12 @@ def _is_grey(block: NDArray[Any]) -> bool:
 
 
 def _grey_levels(matrix: Any, is_chunk: bool) -> Codebook:
-    top = np.fmax.reduce([1.0, *(np.fmax.reduce(block, None) for block in _blocks(matrix))])
-    # One chunk cannot show the whole range.
-    return Codebook(matrix.shape[1], scale=255.0 if top > (1 if is_chunk else 127) else float(top))
+    top = 1.0
+    for block in _blocks(matrix):
+        # One chunk cannot show the whole range.
+        if (top := float(np.fmax(top, np.fmax.reduce(block, None)))) > (1 if is_chunk else 127):
+            return Codebook(matrix.shape[1], scale=255.0)
+    return Codebook(matrix.shape[1], scale=top)
 
 
 def _whole_array(matrix: Any, is_chunk: bool) -> Codebook | None:

@@ -1,5 +1,6 @@
 """The forms that users hold sequences in, and results put back into them."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from boltzkit.estimators import sources
 from boltzkit.estimators.containers import (
     as_array,
     as_cells,
@@ -113,6 +115,7 @@ def _join(parts: list[Any], name: str) -> Any:
 
 
 def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:
+    data = sources.opened(data) if isinstance(data, str | os.PathLike) else data
     if getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1:
         data = data if all(isinstance(item, str) for item in data) else list(data)
     if isinstance(data, list | tuple) and data and all(getattr(p, "ndim", 0) == 1 for p in data):

@@ -27,6 +27,19 @@ def _read(part: Any, rows: NDArray[np.int64]) -> NDArray[Any]:
     return np.concatenate([part[run[0] : run[-1] + 1][run - run[0]] for run in runs])
 
 
+class _Frames:
+    """Sequences of one length, end to end, which can be sliced."""
+
+    def __init__(self, sequences: Any) -> None:
+        self._sequences, (n_sequences, self._length, *shape) = sequences, sequences.shape
+        self.shape, self.dtype = (n_sequences * self._length, *shape), sequences.dtype
+
+    def __getitem__(self, frames: slice) -> NDArray[Any]:
+        first, skipped = divmod(frames.start, self._length)
+        whole = self._sequences[first : -(-frames.stop // self._length)]
+        return whole.reshape(-1, *self.shape[1:])[skipped:][: frames.stop - frames.start]
+
+
 class Shards:
     """`parts` are memory maps, HDF5 datasets or any other arrays with rows of one shape."""
 
@@ -51,10 +64,14 @@ class Shards:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def reshape(self, n_rows: int, *row_shape: int) -> "Shards":
-        """The rows stay as they are."""
-        shape = np.empty(self.shape[1:], bool).reshape(row_shape).shape
-        return Shards(self._parts, self.dtype, shape)
+    def reshape(self, n_rows: int, *row_shape: int) -> Any:
+        """It stays on disk if its rows stay as they are, or if sequences become their frames."""
+        if n_rows == len(self):
+            shape = np.empty(self.shape[1:], bool).reshape(row_shape).shape
+            return Shards(self._parts, self.dtype, shape)
+        if (n_rows, *row_shape) == (math.prod(self.shape[:2]), *self._parts[0].shape[2:]):
+            return Shards(map(_Frames, self._parts), self.dtype)
+        return self[:].reshape(n_rows, *row_shape)
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         rows, *rest = index if isinstance(index, tuple) else (index,)
