@@ -56,6 +56,13 @@ def test_a_sensor_s_fault_raises_the_alarm_and_is_blamed(run, monkeypatch):
     assert live["next"][0] == pytest.approx(dict(model.predict_next(frames[490:492]).iloc[1]), 1e-4)
 
 
+def test_a_log_taken_as_rows_names_its_label_column_and_is_plotted_by_its_dates(run):
+    pd.read_csv("pump.csv").assign(fault=np.arange(600) // 500).to_csv("log.csv", index=False)
+    assert "surprise: 'fault'" in run(f"fit log.csv --rows :400 --hidden 2 --epochs 1 -o {M}").err
+    run(f"score {M} log.csv -o s.svg")
+    assert "<!-- 2024-Mar-01 -->" in Path("s.svg").read_text()
+
+
 def test_forecasts_have_their_times_sequences_and_known_inputs(run):
     log = pd.read_csv("pump.csv").assign(run=np.repeat(["=a", "b"], 300))
     log[::-1].to_csv("log.csv", index=False)

@@ -78,7 +78,7 @@ def _mutations(model: Any, effects: Any, data: io.Data) -> pd.DataFrame:
     labels = [coding.book.labels.get(s, two)[rank] for s, rank in zip(sites, ranks, strict=True)]
     names = np.array(coding.columns, object)[sites] if coding.columns else sites + 1
     table = pd.DataFrame({"site": names, "label": labels, "effect": effects[cases, sites, ranks]})
-    ids = pd.DataFrame({"row": range(len(data))}) if data.passed is None else data.passed
+    ids: Any = pd.DataFrame({"row": range(len(data))}) if data.passed is None else data.passed
     return pd.concat([ids.iloc[cases].reset_index(drop=True), table], axis=1)
 
 

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from boltzkit import alarms, io
 from boltzkit.cli import reading, thresholds, writing
 from boltzkit.cli.printing import say
 from boltzkit.io.formats import PICTURES, suffix_of
+from boltzkit.io.times import is_dates, read_times
 from boltzkit.storage import ranks
 
 
@@ -28,6 +31,14 @@ def _alarm(
     return kept
 
 
+def _axis(data: io.Data) -> Any:
+    """The rows' times or else the first column of dates that passes through, if they rise."""
+    times, passed = data.times, () if data.passed is None else data.passed.items()
+    if times is None and (dates := [column for _, column in passed if is_dates(column)]):
+        times = read_times(dates[0], np.zeros(len(data)), False)[0]
+    return times if times is not None and times.is_monotonic_increasing else None
+
+
 def write(
     outputs: Sequence[Path], model: Any, data: io.Data, normal: str | None = None,
     rate: float | None = None, smooth: int | None = None,
@@ -39,11 +50,9 @@ def write(
         if suffix_of(output) in PICTURES:
             from boltzkit import plotting
 
-            times = data.times
-            times = times if times is not None and times.is_monotonic_increasing else None
             level = alarm["threshold"] if alarm else None
             ax = plotting.surprise(
-                table["surprise"], times, level, table.get("blame"), table.get("alarm")
+                table["surprise"], _axis(data), level, table.get("blame"), table.get("alarm")
             )
             plotting.save(ax, output)
         else:

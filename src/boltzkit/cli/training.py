@@ -172,7 +172,7 @@ def train(plan: Plan, output: Path, resume: bool) -> Any:
     normal = None if valid is None else thresholds.Normal(valid)
     if plan.alarm is not None and normal is None:
         data, normal = thresholds.hold_out(data, plan.smooth or 1)
-    if plan.alarm is not None or reading.is_sequential(model):
+    if hasattr(model, "score_samples"):
         _say_constants(data)
     data.recipe.give_to(model)
     checkpoint = output.with_name(output.name + ".checkpoint")

@@ -45,9 +45,8 @@ def _records(path: Path) -> list[tuple[str, str]]:
 
 def _alphabet(letters: "np.ndarray") -> str:
     symbols, counts = np.unique(letters[~np.isin(letters, list("-N"))], return_counts=True)
-    share = {
-        a: counts[np.isin(symbols, list(a))].sum() / max(1, counts.sum()) for a in (_DNA, _RNA)
-    }
+    total = max(1, int(counts.sum()))
+    share = {a: counts[np.isin(symbols, list(a))].sum() / total for a in (_DNA, _RNA)}
     likeliest = max(share, key=share.__getitem__)
     return likeliest if share[likeliest] >= _MOSTLY else _PROTEIN
 
