@@ -290,6 +290,28 @@ def test_shards_stay_on_disk_and_give_the_whole_array_s_model(run, suffix):
     )
 
 
+@pytest.mark.parametrize("shape", [(10, 4), (2, 5, 4)])
+def test_shards_of_sequences_stay_on_disk_too(run, shape):
+    parts = np.random.default_rng(0).normal(size=(3, *shape))
+    Path("shards").mkdir()
+    for number, part in enumerate(parts):
+        np.save(f"shards/{number}.npy", part)
+    assert is_on_disk(io.read_data("shards", purpose="sequences").values)
+    run(f"fit shards --model crbm --hidden 2 --epochs 1 -o {M}")
+    sequences = parts.reshape(-1, *shape[-2:])
+    model = bk.CRBM(2, n_iter=1, random_state=0).fit(sequences)
+    for line, expected in {
+        "predict": model.predict_next(sequences),
+        "transform": model.transform(sequences),
+        "denoise": model.denoise(sequences),
+        "impute": sequences,
+        "forecast --frames 2": model.forecast(sequences, 2),
+        "score": -model.score_frames(sequences),
+    }.items():
+        run(f"{line} {M} shards -o out.npy")
+        np.testing.assert_allclose(np.load("out.npy"), expected, atol=1e-5, err_msg=line)
+
+
 def torchrun(line):
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     command += f"--local-addr=127.0.0.1 -m boltzkit {line} --json".split()

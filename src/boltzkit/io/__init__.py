@@ -13,7 +13,6 @@ from boltzkit.io.data import FILE, Data, join
 from boltzkit.io.formats import WRITABLE, locate
 from boltzkit.io.recipe import RATINGS, SEQUENCES, Recipe
 from boltzkit.storage.atomic import PathLike
-from boltzkit.storage.shards import Shards
 
 __all__ = [
     "FILE",
@@ -62,8 +61,6 @@ def read_data(source: Sources, like: Any = None, rows: slice | None = None, **op
         from boltzkit.io.tables import of_ratings
 
         data = of_ratings(data)
-    if data.recipe.purpose == SEQUENCES and isinstance(data.values, Shards):
-        data = replace(data, values=np.asarray(data.values))
     is_stacked = data.lengths is None and len(data.values.shape) > 2
     if rows is not None and not len(data := data.take(rows)):
         raise ValueError("The data has none of the rows that were asked for.")
@@ -75,7 +72,7 @@ def read_data(source: Sources, like: Any = None, rows: slice | None = None, **op
         if data.passed is not None:  # Images in turn are the frames of one video.
             return replace(data, lengths=np.array([len(data)]))
         n_sequences, n_frames, *shape = data.values.shape
-        frames = np.reshape(data.values, (-1, *shape))
+        frames = data.values.reshape(n_sequences * n_frames, *shape)
         data = replace(data, values=frames, lengths=np.full(n_sequences, n_frames))
     return replace(data, recipe=replace(data.recipe, width=math.prod(data.values.shape[1:])))
 
