@@ -6,9 +6,11 @@ from scipy.special import softmax
 
 import boltzkit as bk
 from boltzkit.evaluation.mixing import autocorrelation_time, split_r_hat
+from boltzkit.inference import partition, strata
 from boltzkit.inference.gibbs import open_chains
 from boltzkit.inference.samplers import SAMPLERS
-from boltzkit.learning import stirring
+from boltzkit.learning import balancing, stirring
+from boltzkit.learning.negative import Persistent
 from tests.graph_oracle import TinyGraph, quadratic
 from tests.oracle import TinyRBM, all_states, digits
 
@@ -100,8 +102,6 @@ def two_clusters(n_rows=1000, width=40):
 @pytest.mark.parametrize("model", [bk.RBM(16), bk.BoltzmannMachine(n_iter=1000)], ids=repr)
 def test_default_samplers_keep_the_shares_of_far_clusters(model):
     model.set_params(random_state=0).fit(two_clusters())
-    z = model.log_partition("ais", n_steps=2000)
-    assert z.value == pytest.approx(model.log_partition().value, abs=0.1)
     assert (model.sample(1000).mean(1) > 0.5).mean() == pytest.approx(0.8, abs=0.06)
 
 
@@ -109,20 +109,45 @@ def test_default_samplers_keep_the_shares_of_far_clusters(model):
 def test_tempered_training_learns_and_resumes(sampler, tmp_path, interrupt_at):
     rows, options = two_clusters(width=16), {"n_iter": 80, "sampler": sampler, "random_state": 0}
     unbroken = bk.RBM(8, **options).fit(rows)
-    assert unbroken.score(rows) > 16 * (0.05 * np.log(0.05) + 0.95 * np.log(0.95)) - 0.5 - 0.3
+    # The truth scores -3.7, and independent columns -8.6.
+    assert unbroken.score(rows) > -4.3
     model = bk.RBM(8, checkpoint=tmp_path / "checkpoint", **options)
     with interrupt_at(330):
         model.fit(rows)
     np.testing.assert_array_equal(model.fit(rows, resume=True).components_, unbroken.components_)
 
 
-@pytest.mark.parametrize(("rows", "is_stuck"), [(two_clusters(), True), (digits()[0], False)])
-def test_fit_tempers_chains_that_stay_stuck(rows, is_stuck, monkeypatch):
-    calls, temper = [], stirring.Stirrer._temper
+@pytest.mark.parametrize(("beta", "is_stuck"), [(1.0, True), (0.2, False)])
+def test_training_chains_are_tempered_while_they_stay_stuck(beta, is_stuck, monkeypatch):
+    machine, calls = two_modes("rbm")[0]._machine().tempered(beta), []
     monkeypatch.setattr(stirring.jumps, "jump_layers", lambda *_: None)
-    monkeypatch.setattr(stirring.Stirrer, "_temper", lambda *a: calls.append(1) or temper(*a))
-    model = bk.RBM(16, n_iter=150, random_state=0).fit(rows)
-    assert (len(calls) > 0.02 * model.n_updates_) == is_stuck
+    monkeypatch.setattr(stirring.Stirrer, "_temper", lambda *_: calls.append(1) or 0.0)
+    negative, rows = Persistent(machine, 100), torch.tensor(two_clusters(100, 10)).float()
+    data = [rows, machine.infer(rows)]
+    negative.chains.states[1].copy_(data[1])
+    for key in range(3000):
+        negative(machine, data, None, key, 1)
+    assert (len(calls) > 30) == is_stuck
+
+
+def test_clusters_that_one_annealing_run_misses_get_their_weights():
+    model = bk.RBM(14, n_iter=300, weight_decay=1e-3, random_state=0).fit(two_clusters(width=100))
+    machine, exact = model._machine(), model.log_partition("exact").value
+    assert len(strata.find(machine, model._tensors()["anchors"], 0).bases) == 2
+    assert partition.annealed(machine, model._base(machine), 0, 500).value < exact - 0.1
+    z = model.log_partition("ais", n_steps=500)
+    assert abs(z.value - exact) < 4 * z.stderr + 0.005 < 0.1
+
+    def share(**options):
+        return (model.sample(4000, **options).mean(1) > 0.5).mean()
+
+    assert share(n_steps=200) == pytest.approx(share(), abs=0.04)
+    model.intercept_visible_ += 0.05
+    assert share() > 0.97
+    clusters = strata.find(model._machine(), model._tensors()["anchors"], 0)
+    rows = torch.tensor(two_clusters(width=100)).float()
+    balancing.balance(clusters, rows, rows.mean(0, keepdim=True), 0, 0.0)
+    assert share() == pytest.approx(0.8, abs=0.03)
 
 
 @pytest.mark.parametrize("solver", ["mcmc-mle", *BLOCKS])

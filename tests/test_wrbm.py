@@ -108,7 +108,7 @@ def test_samples_gaps_and_gradients(stride, lateral_order):
     rule, chosen, runs = task.learner(None, 200, 0)[0], np.tile([77, 200], 100), []
     rule.n_sweeps = 25
     for key in range(50):
-        rule(Windows(sequences[chosen], None, np.full(200, 4), None), key)
+        rule(Windows(sequences[chosen], sequences[chosen, :, :0], np.full(200, 4), None), key)
         runs.append(torch.cat([task.parameters.slope(name).flatten() for name in leaves]))
     expected = torch.autograd.grad(log_law[chosen].mean() / 4, list(leaves.values()))
     errors = torch.stack(runs).mean(0) - torch.cat([part.flatten() for part in expected])

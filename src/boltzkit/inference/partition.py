@@ -86,7 +86,10 @@ def annealed(
         return range(team.rank, n_all, team.size) or range(1)
 
     def whole(length: int) -> Estimate:
-        own_key, chosen = derive(key, length) + team.rank, own(n_chains)
+        own_key, chosen = (
+            derive(key, length) + team.rank,
+            own(n_chains if starts is None else len(starts)),
+        )
         if starts is None:
             weights, _ = annealing.anneal(machine, base, own_key, length, len(chosen))
         else:

@@ -21,7 +21,7 @@ Batch = tuple[Block, Indices]
 Augment = Callable[[Block, np.random.Generator], Block]
 _BLOCK_CELLS = 2**20
 # A disk is read in runs of this size, and a window has enough of them to stand for sorted data.
-_RUN_BYTES, _WINDOW_BYTES, _FEWEST_RUNS = 2**16, 2**26, 128
+_RUN_BYTES, _WINDOW_BYTES, _FEWEST_RUNS, _FEWEST_WINDOWS = 2**16, 2**26, 128, 32
 
 
 def rows_per_block(width: int, cells: int = _BLOCK_CELLS) -> int:
@@ -132,7 +132,10 @@ class Rows:
         most = _WINDOW_BYTES // row_bytes + 1
         run = max(_RUN_BYTES // row_bytes + 1, getattr(matrix, "chunk_rows", 1))
         run = min(run, 2 * most // _FEWEST_RUNS + 1)
-        window = -(-max(most, _FEWEST_RUNS * run) // batch_size) * batch_size
+        window = (
+            -(-max(min(most, len(self) // _FEWEST_WINDOWS), _FEWEST_RUNS * run) // batch_size)
+            * batch_size
+        )
         is_small = len(self) <= window and isinstance(matrix, np.ndarray)
         return None if is_small else Locality(run, window)
 
