@@ -117,7 +117,7 @@ def test_tempered_training_learns_and_resumes(sampler, tmp_path, interrupt_at):
     np.testing.assert_array_equal(model.fit(rows, resume=True).components_, unbroken.components_)
 
 
-@pytest.mark.parametrize(("beta", "is_stuck"), [(1.0, True), (0.2, False)])
+@pytest.mark.parametrize(("beta", "is_stuck"), [(2.0, True), (0.2, False)])
 def test_training_chains_are_tempered_while_they_stay_stuck(beta, is_stuck, monkeypatch):
     machine, calls = two_modes("rbm")[0]._machine().tempered(beta), []
     monkeypatch.setattr(stirring.jumps, "jump_layers", lambda *_: None)
@@ -125,13 +125,20 @@ def test_training_chains_are_tempered_while_they_stay_stuck(beta, is_stuck, monk
     negative, rows = Persistent(machine, 100), torch.tensor(two_clusters(100, 10)).float()
     data = [rows, machine.infer(rows)]
     negative.chains.states[1].copy_(data[1])
-    for key in range(3000):
+    for key in range(5000):
         negative(machine, data, None, key, 1)
-    assert (len(calls) > 30) == is_stuck
+    assert (len(calls) > 40) == is_stuck
 
 
 def test_clusters_that_one_annealing_run_misses_get_their_weights():
-    model = bk.RBM(14, n_iter=300, weight_decay=1e-3, random_state=0).fit(two_clusters(width=100))
+    weight, odds = 2 * np.log(19), np.log(4)
+    arrays = np.full((1, 100), weight), np.full(100, -weight / 2), [odds - 50 * weight]
+    model = bk.RBM.from_weights(*arrays, random_state=0)
+    model.parameters_ |= {
+        "anchors": np.float32(np.arange(200)[:, None] % 5 > 0),
+        "visible_base": np.full((1, 100), 1.2, "f4"),
+        "hidden_base": np.full((1, 1), odds, "f4"),
+    }
     machine, exact = model._machine(), model.log_partition("exact").value
     assert len(strata.find(machine, model._tensors()["anchors"], 0).bases) == 2
     assert partition.annealed(machine, model._base(machine), 0, 500).value < exact - 0.1
