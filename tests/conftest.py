@@ -26,6 +26,12 @@ def pytest_configure(config):
         os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def hears_ctrl_c():
+    """A shell makes its background jobs ignore it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device, and `pytest -m gpu`")

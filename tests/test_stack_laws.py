@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import boltzkit as bk
-from boltzkit.inference.gibbs import open_chains
 from boltzkit.learning import wake_sleep
+from boltzkit.learning.negative import Persistent
 from boltzkit.models.parameters import Parameters
 from tests.oracle import assert_frequencies
 from tests.stack_oracle import TinyStack
@@ -122,7 +122,7 @@ def test_wake_and_sleep_gradients_equal_autograds(kind, dtype, monkeypatch):
     data = tiny.data[case].to(dtype).repeat(n_cases, 1, 1)
     stack = model._model.bind(parameters.named(), n_frames)
     top = stack.top.machine(stack.ascend(data)[-1])
-    chains = open_chains(top, n_cases, True) if top.n_rows == 1 else None
+    chains = Persistent(top, n_cases) if top.n_rows == 1 else None
     rule = wake_sleep.WakeSleep(
         model._model, parameters, lambda *_: (data, data[:, :, :0]), chains, is_contrastive=False
     )
@@ -147,7 +147,7 @@ def test_contrastive_dreams_stay_near_the_data():
     parameters.assign({"hidden_bias": torch.tensor(9), "recognition2": torch.tensor(12)})
     data, slopes = torch.ones(50, 1, 5), []
     for is_contrastive in (True, False):
-        chains = open_chains(model.bind(parameters.named()).top.machine(data), 50, True)
+        chains = Persistent(model.bind(parameters.named()).top.machine(data), 50)
         rule = wake_sleep.WakeSleep(
             model, parameters, lambda *_: (data, data[:, :, :0]), chains, is_contrastive
         )

@@ -1,5 +1,8 @@
 """log Z of a windowed RBM, which depends on the length of the sequence."""
 
+import functools
+
+import joblib
 import numpy as np
 
 from boltzkit.inference import annealing, enumeration, partition
@@ -13,6 +16,12 @@ from boltzkit.storage.order import Indices
 _CHAINS, _TOLERANCE, _MOST_WORK = 64, 0.2, 1e12
 
 
+@functools.lru_cache(maxsize=32)
+def _estimates(digest: str) -> dict[int, Estimate]:
+    """What is known of one model, so that a second score does not anneal again."""
+    return {}
+
+
 class PartitionByLength:
     """Short lengths get their own estimate, and long ones lie on a line through two of those.
 
@@ -23,7 +32,8 @@ class PartitionByLength:
 
     def __init__(self, model: Windowed, parameters: Named, key: int, n_steps: int | None = None):
         self._model, self._parameters, self._key, self._n_steps = model, parameters, key, n_steps
-        self._known: dict[int, Estimate] = {}
+        arrays = {name: part.cpu().numpy() for name, part in parameters.items()}
+        self._known = _estimates(joblib.hash((repr(model), arrays, key, n_steps)))
         period = model.stride.numerator
         self.span = -(-4 * (max(model.order, model.lateral_order) + 1) // period) * period
 
