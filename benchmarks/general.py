@@ -137,8 +137,10 @@ def lattice(_: Path) -> None:
         n = couplings.shape[0]
         model = bk.BoltzmannMachine.from_weights(couplings, np.zeros(n), random_state=0)
         states = model.gibbs(generator.choice([-1, 1], (2, n)), 20)
-        took = min(seconds(partial(model.gibbs, states, 200)) for _ in range(2))
-        print(f"{name:20} {400 * n / took / 1e6:6.0f} million updates a second", flush=True)
+        took = seconds(partial(model.gibbs, states, n_sweeps := 2 * 10**8 // n))
+        print(
+            f"{name:20} {2 * n_sweeps * n / took / 1e6:6.0f} million updates a second", flush=True
+        )
 
 
 def choices(folder: Path) -> None:

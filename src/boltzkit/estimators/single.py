@@ -15,6 +15,9 @@ from boltzkit.inference import gibbs
 from boltzkit.machine import Machine
 from boltzkit.storage.rows import dense
 
+# A thread takes whole chains, so even the largest go several at a time.
+_FEWEST_CHAINS = 16
+
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class SingleMachine(RowEstimator):
@@ -56,7 +59,7 @@ class SingleMachine(RowEstimator):
             machine, rows = self._machine(), whole_rows(self._rows(V), "V")
             known = None if clamp is None else self._coding.mask(clamp, V, len(rows))
             result = np.empty((len(rows), rows.width), np.float32)
-            for places, block in rows.blocks(self._n_features_out):
+            for places, block in rows.blocks(self._n_features_out, _FEWEST_CHAINS):
                 fixed = None if known is None else self._tensor(known[places]) > 0
                 states = self._advance(machine, self._tensor(block), n_steps, fixed)
                 result[places] = states.cpu().numpy()

@@ -95,9 +95,9 @@ class Rows:
     def take(self, rows: Indices | slice) -> Block:
         return np.array(self._raw(rows), np.float32, order="C")
 
-    def blocks(self, n_outputs: int = 0) -> Iterator[tuple[slice, Block]]:
+    def blocks(self, n_outputs: int = 0, fewest: int = 1) -> Iterator[tuple[slice, Block]]:
         """All rows in order, in blocks that leave room for `n_outputs` results for each row."""
-        size = rows_per_block(self.width + n_outputs)
+        size = max(fewest, rows_per_block(self.width + n_outputs))
         for start in range(0, len(self), size):
             rows = slice(start, min(start + size, len(self)))
             yield rows, self.take(rows)
