@@ -12,7 +12,7 @@ import boltzkit as bk
 file, model = {
     "mnist-dbn": ("mnist.npz", bk.DBNClassifier((500, 500, 2000), random_state=0)),
     "mnist-dbm": ("mnist.npz", bk.DBMClassifier((500, 1000), random_state=0)),
-    "ocr": ("ocr_letters.npz", bk.DBMClassifier((1000, 500), random_state=0)),
+    "ocr": ("ocr_letters.npz", bk.DBMClassifier(random_state=0)),
 }[sys.argv[2]]
 data = np.load(Path(sys.argv[1], file))
 splits = [split for split in ("train", "valid") if f"{split}_x" in data]

@@ -38,7 +38,7 @@ X_test, y_test, _ = patches(people >= 30, 1000)
 
 start = time.perf_counter()
 # Whole people are held out, so that the intervals are calibrated for new ones.
-model = bk.DeepKernelRegressor((1000, 1000, 1000), visible="gaussian", random_state=0)
+model = bk.DeepKernelRegressor(visible="gaussian", random_state=0)
 model.fit(X, y, unlabeled, groups=person)
 report(f"Deep kernel, {time.perf_counter() - start:.0f} s", model)
 

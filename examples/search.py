@@ -1,4 +1,7 @@
-"""Find documents by their codes: python examples/search.py DATA newsgroups20|reuters21578"""
+"""Find documents by their codes.
+
+python examples/search.py DATA newsgroups20|reuters21578 [Autoencoder] [LSA] [LDA] [bits]
+"""
 
 import sys
 import time
@@ -33,15 +36,16 @@ def report(name, found, start):
 
 
 (counts, topics), (queries, query_topics) = documents("train"), documents("test")
-for name, model in {
+models = {
     "Autoencoder": bk.DeepAutoencoder((500, 500, 32), random_state=0),
     "LSA": make_pipeline(TfidfTransformer(sublinear_tf=True), TruncatedSVD(32, random_state=0)),
     "LDA": LatentDirichletAllocation(32, max_iter=20, random_state=0),
-}.items():
+}
+for name in sys.argv[3:] or [*models, "bits"]:
     start = time.perf_counter()
-    index = NearestNeighbors(metric="cosine").fit(model.fit_transform(counts))
-    report(name, index.kneighbors(model.transform(queries), 100, return_distance=False), start)
-
-start = time.perf_counter()
-index = bk.SemanticHashing(n_bits=32, random_state=0).fit(counts)
-report("32 bits", index.kneighbors(queries, 100, return_distance=False), start)
+    if name == "bits":
+        index, keys = bk.SemanticHashing(n_bits=32, random_state=0).fit(counts), queries
+    else:
+        index = NearestNeighbors(metric="cosine").fit(models[name].fit_transform(counts))
+        keys = models[name].transform(queries)
+    report(name, index.kneighbors(keys, 100, return_distance=False), start)

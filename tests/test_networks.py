@@ -148,7 +148,7 @@ def test_the_hierarchy_finds_planted_groups_and_lends_their_variances():
     assert adjusted_rand_score(groups, found.log_joints(seen).argmax(1)) == 1
 
     one = Tally.of([(torch.full((1, 3), 8.0), torch.zeros(1, 1))], 1, 3)
-    prior = found.priors.take(found.log_joints(one).argmax(1))
+    prior = found.place(one)[1]
     # The pull toward all classes widens the narrowest direction.
     np.testing.assert_allclose((prior.rates / prior.shapes).sqrt()[0], [1, 0.3, 0.5], atol=0.08)
 

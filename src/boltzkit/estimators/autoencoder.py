@@ -20,9 +20,11 @@ from boltzkit.models.network import Network
 from boltzkit.storage.joined import below, beside
 from boltzkit.storage.rows import Rows
 
-_PLAN = Plan(Noise(), n_epochs=100, fewest_updates=2000, batch_size=128)
-_TOPIC_PLAN = Plan(Noise(input_dropout=0.5, dropout=0.1, code=0.7), 12, fewest_updates=500)
-_MAP_PLAN = Plan(Noise(input_dropout=0.5, dropout=0.1, code=0.1), 40)
+_PLAN = Plan(Noise(), 40, fewest_updates=2000, batch_size=128, rate=6e-3, most_seconds=240)
+_TOPIC_PLAN = Plan(
+    Noise(input_dropout=0.5, dropout=0.1, code=0.7), 30, fewest_updates=500, rate=3e-3
+)
+_MAP_PLAN = Plan(Noise(input_dropout=0.5, dropout=0.1, code=0.1), 40, rate=3e-3)
 # A sphere in fewer dimensions has too little room for topics.
 _FEWEST_SPHERICAL = 8
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 
+from boltzkit.estimators import arguments
+from boltzkit.estimators.base import given
 from boltzkit.estimators.network import SupervisedNetwork
 from boltzkit.estimators.network_fit import Plan
 from boltzkit.estimators.targets import TargetCoding
@@ -17,7 +19,7 @@ from boltzkit.models.heads import Classes
 from boltzkit.models.network import Network
 from boltzkit.models.rbm import Named
 
-_PLAN = Plan(Noise(input_dropout=0.2, dropout=0.2, push=0.2), n_epochs=60)
+_PLAN = Plan(Noise(input_dropout=0.1, dropout=0.05, push=0.2, consistency=1.0), 40, rate=0.015)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -42,10 +44,21 @@ class NetworkClassifier(ClassifierMixin, SupervisedNetwork, ABC):
 class DBNClassifier(NetworkClassifier):
     """A stack of RBMs under a softmax (Hinton and Salakhutdinov 2006), fine-tuned with dropout.
 
-    `predict_proba` is calibrated on the held-out rows. See `NetworkEstimator` for the parameters.
+    `predict_proba` is calibrated on the held-out rows. See `NetworkEstimator` for most parameters.
+
+    Parameters
+    ----------
+    consistency : float or "auto"
+        If there are unlabelled rows: how much fine-tuning values answers to them that stay the
+        same under dropout and the adversarial move. 0 uses them for pretraining alone.
     """
 
     n_components: Any = field(default=(500, 500), kw_only=False)
+    consistency: Any = "auto"
+
+    def _check_own_arguments(self) -> None:
+        super()._check_own_arguments()
+        arguments.check_real("consistency", self.consistency, "[0, inf)", "auto")
 
     def _structure(self, coding: Any) -> Network:
         book, depth = coding.book, len(self._sizes)
@@ -53,7 +66,8 @@ class DBNClassifier(NetworkClassifier):
         return Network(book.units(), widths, depth, Classes(), code=depth)
 
     def _plan(self, coding: TargetCoding) -> Plan:
-        return _PLAN
+        weight = given(self.consistency, _PLAN.noise.consistency)
+        return replace(_PLAN, noise=replace(_PLAN.noise, consistency=weight))
 
     def _probabilities(self, parameters: Named, outputs: Tensor) -> Tensor:
         return self._model.head.probabilities(parameters, outputs)

@@ -53,7 +53,7 @@ class DeepKernelRegressor(RegressorMixin, SupervisedNetwork):
         return Network(book.units(), (book.n_units, *self._sizes), depth, head, depth)
 
     def _plan(self, coding: TargetCoding) -> Plan:
-        return Plan(Noise(0.2, 0.1), n_epochs=40, rate=1e-3)
+        return Plan(Noise(0.2, 0.1), n_epochs=40, rate=5e-3)
 
     def _summary_shapes(self, arrays: Arrays) -> dict[str, tuple[int, ...]]:
         n = len(arrays[POINTS])

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -153,6 +153,8 @@ class NetworkEstimator(LayeredEstimator):
                     "Give every rank all the data, and boltzkit deals it out."
                 )
             coding, plan = cases.coding, self._plan(cases.coding)
+            if len(cases.inputs) <= len(cases.examples):
+                plan = replace(plan, noise=replace(plan.noise, consistency=0))
             split = rbm_fit.split_rows(self, cases.examples, cases.valid, cases.groups, key)
             split = Split(network_fit.augmented(self, coding, split.train), split.held_out)
             task, parts = network_fit.make_task(self, plan, coding, cases.inputs)

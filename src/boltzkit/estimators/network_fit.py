@@ -30,21 +30,22 @@ if TYPE_CHECKING:
     from boltzkit.estimators.network import NetworkEstimator
 
 _PRETRAINING_SHARE, _PRETRAINING_SWEEPS = 0.3, 2
-_PRETRAINING_EPOCHS, _PRETRAINING_UPDATES, _PRETRAINING_BATCH = 15, (1000, 6000), 100
-_FEWEST_EPOCHS, _MOST_COST, _PLENTY = 3, 600.0, 10_000
-# With fewer inputs than this, each one counts, and noise on them is scaled down.
-_REDUNDANT_INPUTS = 256
+_PRETRAINING_EPOCHS, _PRETRAINING_UPDATES, _PRETRAINING_BATCH = 15, (1000, 4000), 100
+_FEWEST_EPOCHS, _PLENTY = 3, 10_000
+# With fewer inputs than these, each one counts, and dropout and the push are scaled down.
+_INPUTS_TO_DROP, _INPUTS_TO_PUSH = 256, 768
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What "auto" means for one kind of network."""
+    """What "auto" means for one kind of network. Large fits end at a rough `most_seconds`."""
 
     noise: Noise
     n_epochs: float
     fewest_updates: int = 1000
     batch_size: int = 256
-    rate: float = 3e-3
+    rate: float = 1e-2
+    most_seconds: float = 120.0
 
 
 @dataclass(frozen=True)
@@ -112,12 +113,12 @@ def make_task(
     arguments.check_memory(n_floats, f"Fitting layers of {network.widths} units")
     tasks: list[RowTask]
     parts, tasks = _pretraining(model, network, coding, inputs)
-    redundancy = min(1, coding.width / _REDUNDANT_INPUTS)
+    dropping, pushing = (min(1, coding.width / n) for n in (_INPUTS_TO_DROP, _INPUTS_TO_PUSH))
     noise = replace(
         plan.noise,
-        input_dropout=given(model.input_dropout, plan.noise.input_dropout * redundancy),
+        input_dropout=given(model.input_dropout, plan.noise.input_dropout * dropping),
         dropout=given(model.dropout, plan.noise.dropout),
-        push=given(model.adversarial, plan.noise.push * redundancy**0.5),
+        push=given(model.adversarial, plan.noise.push * pushing**0.5),
     )
     return NetworkTask(network, tasks, inputs, noise, arguments.choose_device(model.device)), parts
 
@@ -136,8 +137,9 @@ def fit_settings(
     usual = plan.batch_size if len(rows) > _PLENTY else plan.batch_size // 2
     batch_size = min(given(model.batch_size, usual), len(split.train))
     epoch = ranks.team().n_batches(len(rows), batch_size)
-    automatic = min(plan.n_epochs * epoch, _MOST_COST / task.update_cost(batch_size, 0))
-    automatic = int(max(automatic, plan.fewest_updates, _FEWEST_EPOCHS * epoch))
+    automatic = min(plan.n_epochs * epoch, plan.most_seconds / task.update_cost(batch_size, 0))
+    fewest = plan.fewest_updates * (2 if plan.noise.consistency else 1)
+    automatic = int(max(automatic, fewest, _FEWEST_EPOCHS * epoch))
     n_updates, seconds = model._length(len(rows), batch_size, automatic)
     encores = (Encore(JOINED, rows, 0.1, 0.15, False),) * (len(split.train) < len(rows))
     return Settings(

@@ -26,16 +26,14 @@ from boltzkit.storage.model_file import Arrays
 
 _PRIORS = [f"group_{name}" for name in NormalGamma._fields]
 _CLASSES = [f"class_{name}" for name in NormalGamma._fields]
-_SIZES, _MEMBERSHIPS = "group_sizes", "memberships"
+_SIZES, _REDUNDANCY, _MEMBERSHIPS = "group_sizes", "redundancy", "memberships"
 
 
 def _class_arrays(groups: Hierarchy, seen: Tally) -> Arrays:
-    """Each class joins its likeliest group, whose prior its own rows then update."""
-    memberships = groups.log_joints(seen).softmax(1)
-    classes = groups.priors.take(memberships.argmax(1)).given(seen)
-    names = *_PRIORS, *_CLASSES, _SIZES, _MEMBERSHIPS
-    parts = zip(names, (*groups.priors, *classes, groups.sizes, memberships), strict=True)
-    return {name: part.float().numpy() for name, part in parts}
+    memberships, classes = groups.place(seen)
+    named = dict(zip(_PRIORS + _CLASSES, (*groups.priors, *classes), strict=True))
+    named |= {_SIZES: groups.sizes, _REDUNDANCY: groups.redundancy, _MEMBERSHIPS: memberships}
+    return {name: part.float().numpy() for name, part in named.items()}
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -64,7 +62,7 @@ class OneShotClassifier(NetworkClassifier):
         The mean that a class of each group is expected to have, and the variances within it.
     """
 
-    n_components: Any = field(default=(1000, 500, 128), kw_only=False)
+    n_components: Any = field(default=(500, 500, 128), kw_only=False)
     n_groups: Any = "auto"
 
     def _check_own_arguments(self) -> None:
@@ -77,7 +75,7 @@ class OneShotClassifier(NetworkClassifier):
         return Network(book.units(), (book.n_units, *widths), depth - 1, head, depth, True)
 
     def _plan(self, coding: TargetCoding) -> Plan:
-        return Plan(Noise(0.2, 0.2), n_epochs=60)
+        return Plan(Noise() if self.augment else Noise(0.2, 0.05), n_epochs=60)
 
     def _finished(self, task: NetworkTask, cases: Cases) -> Arrays:
         seen = Tally.of(task.outputs(cases.examples), *task.parameters[PROTOTYPES].shape)
@@ -88,7 +86,8 @@ class OneShotClassifier(NetworkClassifier):
         n_groups, (n_classes, width) = len(arrays[_SIZES]), self._model.specs()[PROTOTYPES].shape
         shapes = dict.fromkeys(_PRIORS, (n_groups, width))
         shapes |= dict.fromkeys(_CLASSES, (n_classes, width))
-        return {**shapes, _SIZES: (n_groups, 1), _MEMBERSHIPS: (n_classes, n_groups)}
+        shapes |= {_SIZES: (n_groups, 1), _MEMBERSHIPS: (n_classes, n_groups)}
+        return {**shapes, _REDUNDANCY: (1, 1)}
 
     def _probabilities(self, parameters: Named, outputs: Tensor) -> Tensor:
         classes = NormalGamma(*(parameters[name].double() for name in _CLASSES))
@@ -104,10 +103,10 @@ class OneShotClassifier(NetworkClassifier):
             is_labelled = ~classes.isnan()
             blocks = [(features[is_labelled], classes[is_labelled, None])]
             seen = Tally.of(blocks, len(coding.classes), features.shape[1])
-            *priors, sizes = (
-                torch.tensor(self.parameters_[n]).double() for n in [*_PRIORS, _SIZES]
-            )
-            arrays = self.parameters_ | _class_arrays(Hierarchy(NormalGamma(*priors), sizes), seen)
+            names = *_PRIORS, _SIZES, _REDUNDANCY
+            *priors, sizes, redundancy = (torch.tensor(self.parameters_[n]).double() for n in names)
+            groups = Hierarchy(NormalGamma(*priors), sizes, redundancy)
+            arrays = self.parameters_ | _class_arrays(groups, seen)
             adapted = copy.copy(self)
             adapted._adopt(coding, self._key, arrays | {PROTOTYPES: seen.means.float().numpy()})
             return adapted

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import final
+from typing import Any, final
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from boltzkit.fitting.row_task import RowTask
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.learning.adam import Adam
-from boltzkit.learning.backpropagation import Backpropagation, Noise
+from boltzkit.learning.backpropagation import N_UNLABELLED, Backpropagation, Noise
 from boltzkit.learning.contrast import Rule
 from boltzkit.models.heads import Reconstruction
 from boltzkit.models.levels import RECOGNITION
@@ -20,7 +20,7 @@ from boltzkit.models.network import FEEDBACK, FROZEN, INPUT_MEAN, WORD_NORM, WOR
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, Named, bias_name, numbered
 from boltzkit.storage.model_file import Arrays
-from boltzkit.storage.rows import Rows
+from boltzkit.storage.rows import Batch, Rows
 
 _SOME_ROWS = 1000
 # The deviation of a fresh layer's fields: of hidden units and codes, and of logits.
@@ -47,6 +47,21 @@ class _Outputs:
             yield network.run(parameters.named(), data, self.layer, self.rows.has_gaps), targets
 
 
+@dataclass(frozen=True)
+class _Topped:
+    """Batches of `examples`, each followed by some `inputs`, whose targets are mere zeros."""
+
+    examples: Rows
+    inputs: Rows
+
+    def batches(self, batch_size: int, key: int, start: int) -> Iterator[Batch]:
+        labelled = self.examples.batches(batch_size, key, start)
+        others = self.inputs.batches(N_UNLABELLED, derive(key, "unlabelled"), start)
+        for (matrix, rows), (more, extra) in zip(labelled, others, strict=True):
+            block = np.concatenate([matrix[rows], np.pad(more[extra], ((0, 0), (0, 1)))])
+            yield block, np.arange(len(block))
+
+
 @final
 class NetworkTask(Task):
     """`levels` are the RBMs or the one DBM that it starts from, if any, and `inputs` their data.
@@ -59,7 +74,7 @@ class NetworkTask(Task):
         device: torch.device,
     ) -> None:  # fmt: skip
         self.network, self.parameters = network, Parameters(network.specs(), device)
-        self._levels, self._inputs, self._noise = levels, inputs, noise
+        self._levels, self._inputs, self.noise = levels, inputs, noise
 
     def _some(self, rows: Rows) -> Tensor:
         block = _shuffled(rows).take(slice(min(_SOME_ROWS, max(2, 2**22 // rows.width))))
@@ -131,15 +146,21 @@ class NetworkTask(Task):
             named[name].normal_(0, spec.spread, generator=generator)
         network.head.start(named, state, targets)
 
+    def batches(self, data: Rows, batch_size: int, key: int, start: int) -> Iterator[Any]:
+        source = _Topped(data, self._inputs) if self.noise.consistency else data
+        return super().batches(source, batch_size, key, start)
+
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
         inputs = self.network.run(self.parameters.named(), self._some(self._inputs), 0)
-        push = self._noise.push * float(inputs.var(0, correction=0).sum()) ** 0.5
-        noise = replace(self._noise, push=push)
-        rule = Backpropagation(self.network, self.parameters, noise, data.has_gaps)
+        push = self.noise.push * float(inputs.var(0, correction=0).sum()) ** 0.5
+        noise = replace(self.noise, push=push)
+        has_gaps = data.has_gaps or self._inputs.has_gaps
+        rule = Backpropagation(self.network, self.parameters, noise, has_gaps)
         return rule, Adam(self.parameters, keep_first=0.9)
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:
-        n_passes = 3 + 2 * bool(self._noise.push) + 3 * self.network.has_marginals
+        n_passes = 3 + 2 * bool(self.noise.push) + 3 * self.network.has_marginals
+        batch_size += N_UNLABELLED * bool(self.noise.consistency)
         return 1e-3 + len(self.parameters.values) * (1e-9 + 8e-12 * n_passes * batch_size)
 
     def least_score_cost(self, held_out: Rows) -> float:

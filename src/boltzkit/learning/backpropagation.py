@@ -7,6 +7,7 @@ from typing import final
 import torch
 from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
 
 from boltzkit.inference.keys import generator_on
 from boltzkit.kernels.tensors import is_compiled
@@ -17,6 +18,7 @@ from boltzkit.storage.rows import Batch
 
 # In smaller networks, converting to bfloat16 costs more than it saves.
 _WORTH_HALVING = 100_000
+N_UNLABELLED = 128
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,15 @@ class Noise:
     """The shares of inputs and of hidden units that are dropped, and the deviation added to codes.
 
     Each row's inputs are then moved a distance `push` the way that hurts most (Goodfellow 2015).
+    With `consistency`, a classifier's batches end in `N_UNLABELLED` rows with no label. They learn,
+    with that weight, to keep the answers that they had before the move (Miyato et al. 2016).
     """
 
     input_dropout: float = 0.0
     dropout: float = 0.0
     code: float = 0.0
     push: float = 0.0
+    consistency: float = 0.0
 
 
 @cache
@@ -65,10 +70,10 @@ class Backpropagation:
         return {}
 
     def _pass(
-        self, weights: Named, inputs: Tensor, marginals: list[Tensor], targets: Tensor,
-        generator: torch.Generator | None,
-    ) -> tuple[list[Tensor], Tensor]:  # fmt: skip
-        """Every layer's state, and the mean log-likelihood. Without a generator, no noise."""
+        self, weights: Named, inputs: Tensor, marginals: list[Tensor],
+        generator: torch.Generator | None = None,
+    ) -> list[Tensor]:  # fmt: skip
+        """Every layer's state. Without a generator, there is no noise."""
         network, noise = self._network, self._noise
 
         def disturb(state: Tensor, layer: int) -> Tensor:
@@ -78,18 +83,25 @@ class Backpropagation:
                 return state + torch.empty_like(state).normal_(0, noise.code, generator=generator)
             return state
 
-        states = network.ascend(weights, inputs, range(1, network.depth + 1), marginals, disturb)
+        return network.ascend(weights, inputs, range(1, network.depth + 1), marginals, disturb)
+
+    def _value(self, weights: Named, outputs: Tensor, targets: Tensor) -> Tensor:
         named = {**weights, **self._parameters.fixed}
-        return states, network.head.log_likelihoods(named, states[-1].to(targets), targets).mean()
+        return self._network.head.log_likelihoods(named, outputs.to(targets), targets).mean()
 
     def _pushed(
         self, weights: Named, inputs: Tensor, marginals: list[Tensor], targets: Tensor
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
+        """The moved inputs, and the outputs before the move of the rows that have no target."""
         inputs = inputs.detach().requires_grad_()
         with torch.enable_grad():
-            value = self._pass(weights, inputs, marginals, targets, None)[1]
-        slope = torch.autograd.grad(value, inputs)[0]
-        return inputs.detach() - self._noise.push * torch.nn.functional.normalize(slope, eps=1e-18)
+            outputs = self._pass(weights, inputs, marginals)[-1]
+            before = outputs.detach()[len(targets) :].to(targets)
+            if len(before):
+                targets = torch.cat([targets, before.argmax(1, keepdim=True).to(targets)])
+            value = self._value(weights, outputs, targets)
+        slope = normalize(torch.autograd.grad(value, inputs)[0], eps=1e-18)
+        return inputs.detach() - self._noise.push * slope, before
 
     def __call__(self, batch: Batch, key: int) -> None:
         network, parameters, noise = self._network, self._parameters, self._noise
@@ -104,11 +116,16 @@ class Backpropagation:
         inputs = network.sized(self._fixed, dropped(inputs, noise.input_dropout, generator))
         marginals = network.marginals(self._fixed, inputs)
         marginals = [dropped(means, noise.dropout, generator) for means in marginals]
-        if noise.push:
-            inputs = self._pushed(weights, inputs, marginals, targets)
+        targets = targets[:-N_UNLABELLED] if noise.consistency else targets
+        if noise.push or noise.consistency:
+            inputs, before = self._pushed(weights, inputs, marginals, targets)
         leaves = {name: own.requires_grad_() for name, own in weights.items()}
         with torch.enable_grad():
-            states, value = self._pass(leaves, inputs, marginals, targets, generator)
+            states = self._pass(leaves, inputs, marginals, generator)
+            value = self._value(leaves, states[-1][: len(targets)], targets)
+            if noise.consistency:
+                after = states[-1][len(targets) :].to(before)
+                value -= noise.consistency * cross_entropy(after, before.softmax(1))
         parameters.take_gradient(leaves, [(value, torch.ones_like(value))])
         for k, state in enumerate(states[:-1]):
             parameters.note_means(bias_name(k), state.detach())

@@ -18,6 +18,9 @@ from boltzkit.models.network import Outputs
 
 # A group's prior is pulled toward that of all classes, as by this many of them.
 _PULL = 5.0
+# Features fit the known classes too well, so the groups differ more than they do for new ones. A
+# class hedges between groups, and takes this share of its variances from the classes beside it.
+_CAUTION, _POOLING = 2.0, 0.5
 _ROUNDS, _FOLDS, _FEWEST_MEMBERS, _MOST_LINKED = 5, 4, 4, 4000
 _LEAST_VARIANCE, _SHAPES = 1e-6, (2.0, 1000.0)
 
@@ -52,9 +55,6 @@ class NormalGamma(NamedTuple):
     shapes: Tensor
     rates: Tensor
 
-    def take(self, rows: Tensor) -> "NormalGamma":
-        return NormalGamma(*(part[rows] for part in self))
-
     def given(self, seen: Tally) -> "NormalGamma":
         counts, gap = self.counts + seen.counts, seen.means - self.means
         surprise = seen.scatters + self.counts * seen.counts / counts * gap.square()
@@ -86,10 +86,12 @@ class Hierarchy:
     """The `priors` of groups of these `sizes`.
 
     The last group is a new one, which any class may start. It has the prior of all classes.
+    Correlated features repeat one another's evidence, which is divided by their `redundancy`.
     """
 
     priors: NormalGamma
     sizes: Tensor
+    redundancy: Tensor
 
     @classmethod
     def of_groups(cls, seen: Tally, groups: Tensor) -> Self:
@@ -110,14 +112,23 @@ class Hierarchy:
         variances = pulled(seen.scatters, freedoms, within)
         shapes = torch.full_like(means, _shape(seen, members.T @ variances))
         priors = NormalGamma(means, variances / spreads, shapes, shapes * variances)
-        return cls(priors, torch.cat([sizes, torch.ones_like(sizes[:1])]))
+        standard = (seen.means - seen.means.mean(0)) / between.sqrt()
+        redundancy = (standard.T @ standard / len(standard)).square().sum(1).mean().clamp(min=1)
+        return cls(priors, torch.cat([sizes, torch.ones_like(sizes[:1])]), redundancy.view(1, 1))
 
-    def log_joints(self, seen: Tally) -> Tensor:
+    def log_joints(self, seen: Tally, temperature: Tensor | float = 1.0) -> Tensor:
         """As (class, group). A class picks a group as in the Chinese restaurant process."""
         blocks = row_blocks(len(seen.counts), self.priors.means.numel())
         each = (Tally(*(part[rows, None] for part in seen)) for rows in blocks)
         evidence = torch.cat([self.priors.log_evidence(some) for some in each])
-        return evidence + (self.sizes / self.sizes.sum()).log().T
+        return evidence / temperature + (self.sizes / self.sizes.sum()).log().T
+
+    def place(self, seen: Tally) -> tuple[Tensor, NormalGamma]:
+        """Each class's memberships, and its posterior from the groups' priors in those shares."""
+        memberships = self.log_joints(seen, _CAUTION * self.redundancy).softmax(1)
+        pooled, (means, *spreads) = memberships.lerp(memberships.mean(0), _POOLING), self.priors
+        priors = NormalGamma(memberships @ means, *(pooled @ part for part in spreads))
+        return memberships, priors.given(seen)
 
 
 def _shape(seen: Tally, expected: Tensor) -> float:
