@@ -38,6 +38,7 @@ def everything(folder, rank):
         "table": bk.RBM(4, n_iter=3).fit(table),
         "dbm": bk.DBM((8, 4), n_iter=2).fit(TRAIN),
         "dbn": bk.DBN((8, 4), n_iter=2).fit(TRAIN[mine]),
+        "classifier": bk.DBNClassifier(8, n_iter=2).fit(TRAIN[:200], LABELS[:200], TRAIN[200:]),
         "graph": bk.BoltzmannMachine(n_iter=2).fit(TRAIN),
         "mixture": bk.BernoulliMixture(1, n_iter=2, validation_fraction=0).fit(TRAIN[mine]),
         "rnnrbm": bk.RNNRBM(4, n_iter=2).fit(videos[: 9 + 3 * rank]),

@@ -82,11 +82,12 @@ def test_a_released_file_gives_its_answers(model):
 @pytest.mark.parametrize("n_steps", [3, 40])
 def test_a_resumed_fit_ends_as_an_unbroken_one(model, n_steps, tmp_path, interrupt_at):
     X, y = groups_of("bits")
-    before, whole = torch.get_rng_state(), quick(model, n_jobs=1).fit(X, y)
+    before, whole = torch.get_rng_state(), quick(model, n_jobs=1).fit(X, y, X[::9])
     broken = quick(model, checkpoint=tmp_path / "state", n_jobs=2)
     with interrupt_at(n_steps):
-        broken.fit(X, y)
-    np.testing.assert_array_equal(answers(broken.fit(X, y, resume=True), X), answers(whole, X))
+        broken.fit(X, y, X[::9])
+    broken.fit(X, y, X[::9], resume=True)
+    np.testing.assert_array_equal(answers(broken, X), answers(whole, X))
     assert torch.equal(before, torch.get_rng_state())
 
 
@@ -144,6 +145,45 @@ def test_rows_with_no_label_are_the_unlabelled_ones():
     np.testing.assert_array_equal(gappy.predict_proba(X), apart.predict_proba(X))
     alone = quick(MODELS[0]).fit(X[:120], y)
     assert not np.allclose(alone.parameters_[WEIGHTS], apart.parameters_[WEIGHTS])
+
+
+def test_unlabelled_rows_move_the_boundary_into_the_gap():
+    generator, y = np.random.default_rng(0), np.arange(600) % 2
+    X = np.column_stack([2 * y + generator.normal(0, 0.15, 600), generator.normal(size=600)])
+    X[:2, 1] = -0.6, 0.6  # The two labelled rows also differ in a column that means nothing.
+    model = quick(bk.DBNClassifier(16), n_iter=300, pretrain_iter=0, adversarial=0.3)
+    plain = clone(model).set_params(consistency=0).fit(X[:2], y[:2], X[2:]).score(X, y)
+    assert plain < 0.9 < 0.99 < model.fit(X[:2], y[:2], X[2:]).score(X, y)
+
+
+def test_changed_weights_change_the_answers():
+    X, y = groups_of("bits")
+    model = quick(MODELS[4], n_iter=1).fit(X, y)
+    before = model.transform(X)
+    model.parameters_["hidden_bias2"] += 1
+    np.testing.assert_allclose(model.transform(X), before + 1, atol=1e-5)
+    model.parameters_["hidden_bias2"] = model.parameters_["hidden_bias2"] + 1
+    np.testing.assert_allclose(model.transform(X), before + 2, atol=1e-5)
+
+
+def test_rows_on_disk_give_the_same_model(tmp_path):
+    X, y = groups_of("bits")
+    np.save(tmp_path / "rows.npy", X)
+    sources = X, tmp_path / "rows.npy"
+    found = [quick(MODELS[0], n_iter=3).fit(own, y, own).predict_proba(own) for own in sources]
+    np.testing.assert_allclose(*found, atol=1e-6)
+
+
+def test_warping_moves_images_by_its_deviation_and_keeps_their_values():
+    images = np.zeros((2000, 20, 20), np.uint8)
+    images[:, 8:12, 8:12] = 200
+    warped = bk.augment.Warp(shift=0.1, strain=0)(images, np.random.default_rng(0))
+    assert set(np.unique(warped)) == {0, 200}
+    for axis in 1, 2:
+        middles = warped.sum(axis) @ np.arange(20) / warped.sum((1, 2))
+        assert (middles.mean(), middles.std()) == pytest.approx((9.5, 2), abs=0.2)
+    with pytest.raises(ValueError, match="Warp needs images"):
+        quick(MODELS[0], augment=bk.augment.Warp()).fit(*groups_of("bits"))
 
 
 def test_probabilities_of_noisy_labels_are_near_the_truth():
@@ -210,6 +250,7 @@ def test_new_classes_are_learned_from_one_row_along_what_mattered_before(tmp_pat
         (bk.DBMClassifier(5), {}, "two or more layers"),
         (bk.DBNClassifier((10**6, 10**6)), {}, "GiB"),
         (bk.DeepKernelRegressor(n_inducing=10**7), {}, "GiB"),
+        (bk.DBNClassifier(consistency=-1), {}, "consistency must"),
         (bk.DeepNCA(dropout=1), {}, "dropout must"),
         (bk.DeepAutoencoder(n_neighbors=5), {}, "for word counts"),
         (bk.SemanticHashing(10**6), {}, "limit is 4,096"),
@@ -228,12 +269,11 @@ def test_one_row_gives_a_finite_model(model):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @each_model
 @pytest.mark.parametrize("kind", ["bits", "counts", "table"])
 def test_a_model_fitted_on_cuda_answers_the_same_on_the_cpu(model, kind):
     X, y = groups_of(kind)
-    model = quick(model, device="cuda").fit(X, y)
+    model = quick(model, device="cuda").fit(X, y, X[::9])
     found = answers(model, X).reshape(len(y), -1)
     assert KNeighborsClassifier(15).fit(found[::2], y[::2]).score(found[1::2], y[1::2]) > 0.88
     on_cpu = answers(model.set_params(device="cpu"), X).reshape(found.shape)

@@ -14,8 +14,9 @@ from boltzkit.estimators.base import given
 from boltzkit.estimators.network import SupervisedNetwork
 from boltzkit.estimators.network_fit import Plan
 from boltzkit.estimators.targets import TargetCoding
+from boltzkit.kernels.tensors import wide
 from boltzkit.learning.backpropagation import Noise
-from boltzkit.models.heads import Classes
+from boltzkit.models.heads import LOG_SHARPNESS, Classes
 from boltzkit.models.network import Network
 from boltzkit.models.rbm import Named
 
@@ -25,19 +26,19 @@ _PLAN = Plan(Noise(input_dropout=0.1, dropout=0.05, push=0.2, consistency=1.0), 
 @dataclass(repr=False, eq=False, kw_only=True)
 class NetworkClassifier(ClassifierMixin, SupervisedNetwork, ABC):
     @abstractmethod
-    def _probabilities(self, parameters: Named, outputs: Tensor) -> Tensor: ...
+    def _logits(self, parameters: Named, outputs: Tensor) -> Tensor: ...
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The probability of each of `classes_`."""
         with self._working():
-            return self._outputs(X, self._model.depth, self._probabilities)
+            depth, logits = self._model.depth, self._logits
+            return self._outputs(X, depth, lambda *both: wide(logits(*both)).softmax(1))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row."""
         with self._working():
-            depth, probabilities = self._model.depth, self._probabilities
-            places = self._outputs(X, depth, lambda *both: probabilities(*both).argmax(1))
-            return self.classes_[places]
+            depth, logits = self._model.depth, self._logits
+            return self.classes_[self._outputs(X, depth, lambda *both: logits(*both).argmax(1))]
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -69,8 +70,8 @@ class DBNClassifier(NetworkClassifier):
         weight = given(self.consistency, _PLAN.noise.consistency)
         return replace(_PLAN, noise=replace(_PLAN.noise, consistency=weight))
 
-    def _probabilities(self, parameters: Named, outputs: Tensor) -> Tensor:
-        return self._model.head.probabilities(parameters, outputs)
+    def _logits(self, parameters: Named, outputs: Tensor) -> Tensor:
+        return outputs * parameters[LOG_SHARPNESS].exp()
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

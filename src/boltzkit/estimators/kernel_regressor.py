@@ -42,9 +42,6 @@ class DeepKernelRegressor(RegressorMixin, SupervisedNetwork):
         arguments.check_memory(16 * self.n_inducing**2, f"n_inducing={self.n_inducing:,}")
         gaussian_process.library()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in super().__getstate__().items() if k != "_predictors"}
-
     def _with_targets(self, coding: TargetCoding, column: Any) -> TargetCoding:
         return coding.with_numbers(column)
 
@@ -59,15 +56,10 @@ class DeepKernelRegressor(RegressorMixin, SupervisedNetwork):
         n = len(arrays[POINTS])
         return {POINTS: (n, self._sizes[-1]), POINT_MEAN: (1, n), POINT_ROOT: (n, n)}
 
-    def _set_arrays(self, arrays: Arrays) -> None:
-        super()._set_arrays(arrays)
-        self._predictors: dict[torch.device, gaussian_process.Predict] = {}
-
     def _moments(self, parameters: Named, features: Tensor) -> Tensor:
-        predictors = self.__dict__.setdefault("_predictors", {})
-        if features.device not in predictors:
-            predictors[features.device] = gaussian_process.predictor(parameters)
-        return torch.stack(predictors[features.device](features), 1)
+        if (name := f"process on {features.device}") not in self._kept:
+            self._kept[name] = gaussian_process.predictor(parameters)
+        return torch.stack(self._kept[name](features), 1)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of each row's target and, if asked, its standard deviation, noise included."""

@@ -113,7 +113,21 @@ class NetworkEstimator(LayeredEstimator):
         shapes = {name: spec.shape for name, spec in self._model.specs().items()}
         shapes |= self._summary_shapes(arrays)
         arguments.check_arrays({name: arrays[name] for name in [*shapes, *arrays]}, shapes)
-        self.parameters_ = arrays
+        self.parameters_, self._kept = arrays, dict[Any, Any]()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_kept": {}} if "_kept" in state else state
+
+    def _tensors(self) -> dict[str, Tensor]:
+        """Making them takes longer than one row's answer, so those that share memory are kept."""
+        arrays, device = list(self.parameters_.values()), self._device()
+        before, tensors = self._kept.get(device, ([], {}))
+        if list(map(id, before)) != list(map(id, arrays)):
+            tensors = super()._tensors()
+            if device.type == "cpu":
+                self._kept[device] = arrays, tensors
+        return tensors
 
     def _by_column(self, values: NDArray[np.float32], power: int = 1) -> NDArray[np.float32]:
         """The weights take standardised columns already, so only their order differs."""

@@ -89,9 +89,9 @@ class OneShotClassifier(NetworkClassifier):
         shapes |= {_SIZES: (n_groups, 1), _MEMBERSHIPS: (n_classes, n_groups)}
         return {**shapes, _REDUNDANCY: (1, 1)}
 
-    def _probabilities(self, parameters: Named, outputs: Tensor) -> Tensor:
+    def _logits(self, parameters: Named, outputs: Tensor) -> Tensor:
         classes = NormalGamma(*(parameters[name].double() for name in _CLASSES))
-        return classes.log_densities(outputs.double()).softmax(1)
+        return classes.log_densities(outputs.double())
 
     def adapt(self, X: Any, y: Any) -> Self:
         """A new classifier over the classes in `y` alone, from one or more rows of each."""

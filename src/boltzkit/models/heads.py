@@ -53,10 +53,6 @@ class Classes(Head):
     def logits(self, parameters: Named, outputs: Tensor) -> Tensor:
         return outputs
 
-    def probabilities(self, parameters: Named, outputs: Tensor) -> Tensor:
-        logits = self.logits(parameters, outputs) * parameters[LOG_SHARPNESS].exp()
-        return logits.double().softmax(1)
-
     def log_likelihoods(self, parameters: Named, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.logits(parameters, outputs).log_softmax(1).gather(1, targets.long())[:, 0]
 
