@@ -44,7 +44,7 @@ def forward(folder: Path) -> None:
 
 
 def lookup(_: Path) -> None:
-    """Radius 2 among random 20-bit codes, against a scan. The last index is large, with few hits."""
+    """Radius 2 among random 20-bit codes, against a scan. The last index is large but far."""
     generator = np.random.default_rng(0)
 
     def codes(n: int, is_far: bool = False) -> np.ndarray:
