@@ -79,7 +79,9 @@ def genomes(folder: Path) -> None:
     rows = np.load(folder / "genomes_805snp.npz")["x"]
     is_held = np.random.default_rng(0).permutation(len(rows) // 2).repeat(2) < 250
     train, people = rows[~is_held], np.arange((~is_held).sum()) // 2
+    start = time.perf_counter()
     model = bk.RBM(max_time=300, random_state=0).fit(train, groups=people)
+    print(f"{model.n_updates_:,} updates in {time.perf_counter() - start:.0f} s")
     samples = model.sample(2000)
     for n in (4, 5):
         groups = make_pipeline(PCA(2, random_state=0), KMeans(n, n_init=10, random_state=0))

@@ -5,12 +5,15 @@ import re
 import runpy
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import typer
 
 from boltzkit.cli.commands import app
 from boltzkit.estimators.base import Estimator
+from boltzkit.inference.samplers import SAMPLERS
+from boltzkit.units import HIDDEN_UNITS
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -39,7 +42,9 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     for fixture in ("examples", "short_fits") * (page in GUIDES):
         request.getfixturevalue(fixture)
-    exec(blocks(page, "python"), {})
+    # The contributor's guide registers new parts.
+    with mock.patch.dict(HIDDEN_UNITS), mock.patch.dict(SAMPLERS):
+        exec(blocks(page, "python"), {"__name__": __name__})
 
 
 @pytest.mark.parametrize(

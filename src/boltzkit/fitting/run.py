@@ -7,7 +7,7 @@ augmentation or, where data is scarce, with the held-out part.
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ import torch
 from torch import Tensor
 
 from boltzkit.fitting import sharing
+from boltzkit.fitting.curve import Curve
 from boltzkit.fitting.interrupts import deferred_interrupt
 from boltzkit.fitting.progress import Show
+from boltzkit.fitting.record import MAIN, TRIAL, Record
 from boltzkit.fitting.task import Settings, Split, Task
 from boltzkit.inference.keys import derive
 from boltzkit.kernels.compiler import clock
@@ -27,26 +29,12 @@ from boltzkit.storage.model_file import Arrays
 
 CHECKPOINT_SECONDS = 30.0
 _CHORE_SECONDS = 0.1
-_TRIAL_SHARE, _CURVE_SHARE, _POLISHING_SHARE = 0.1, 0.05, 0.08
-_MOST_TRIALS, _DECAY_FACTOR, _MOST_POINTS = 6, 3.0, 20
+_TRIAL_SHARE, _POLISHING_SHARE = 0.1, 0.08
+# The most that a timed fit keeps for polishing, against its rough cost.
+_SLOWEST = 8
+_MOST_TRIALS, _DECAY_FACTOR = 6, 3.0
 _AGREED = "n_updates", "seconds", "rate", "weight_decay", "search_decay", "keep_best"
-_MAIN, _TRIAL, _POLISHED = "training", "trying weight decay", "polished"
-
-
-@dataclass
-class Record:
-    """All that a fit has done so far, apart from its tensors. It is kept as JSON in checkpoints."""
-
-    finished: dict[str, float] = field(default_factory=dict)
-    stage: str = ""
-    schedule: dict[str, Any] = field(default_factory=dict)
-    position: Position = field(default_factory=Position)
-    history: list[dict[str, float]] = field(default_factory=list)
-    n_updates: int = 0
-    n_steps: int = 0
-    n_before: int = 0
-    best: float | None = None
-    seconds: float = 0.0
+_POLISHED = "polished"
 
 
 class Fit:
@@ -62,15 +50,16 @@ class Fit:
         self.record, self.weight_decay = Record(), settings.weight_decay
         self._started, self._save, self._show = started, save, show
         self._restored: Arrays = {}
-        self._best = task.parameters.values.clone() if settings.keep_best else torch.zeros(0)
         cost = task.update_cost(settings.batch_size, sum(settings.n_sweeps) / 2)
-        self._cost = team.first(min(cost * settings.n_updates, settings.seconds))
-        self._polishing = settings.polishes and task.polishing_cost(_POLISHING_SHARE * self._cost)
+        cost = team.first(min(cost * settings.n_updates, settings.seconds))
+        self._curve = Curve(task, split, settings, key, cost)
+        spare = _POLISHING_SHARE * cost * settings.polishes
+        self._polishing = min(spare, _SLOWEST * task.polishing_cost(spare))
 
     def _tensors(self) -> dict[str, Tensor]:
         values = {"values": self.task.parameters.values}
         if self.settings.keep_best:
-            values["best"] = self._best
+            values["best"] = self._curve.best
         return values | self._optimiser.tensors() | self._rule.tensors()
 
     @property
@@ -103,7 +92,7 @@ class Fit:
             left = 1 - sum(encore.share for encore in encores)
             main = self._schedule(self.weight_decay, left)
             main.n_updates = total if math.isinf(total) else total - sum(lengths)
-            self._stage(_MAIN, main, self.split.train)
+            self._stage(MAIN, main, self.split.train)
             for encore, length in zip(encores, lengths, strict=True):
                 schedule = self._schedule(self.weight_decay, encore.share / (1 - left))
                 schedule.n_updates, schedule.rate = length, schedule.rate * encore.rate
@@ -112,8 +101,10 @@ class Fit:
                 left += encore.share
             if self._polishing and _POLISHED not in self.record.finished:
                 data = encores[-1].data if encores else self.split.train
-                if self._team.rank == 0:
-                    self.task.polish(data, derive(self.key, _POLISHED), self._polishing)
+                budget = self._polishing / self._curve.slowness(self.record)
+                budget = self.task.polishing_cost(budget)
+                if budget and self._team.rank == 0:
+                    self.task.polish(data, derive(self.key, _POLISHED), budget)
                 self._agree()
                 self.record.finished[_POLISHED] = 0.0
             if self._save:
@@ -125,10 +116,10 @@ class Fit:
 
     def _only_score(self) -> None:
         """A fit of no updates still puts its model together, and draws one point."""
-        schedule = self._enter(_MAIN, self._schedule(0, 1), self.split.train, False)
+        self._enter(MAIN, self._schedule(0, 1), self.split.train, False)
         self.record.position.progress = 0 if self.record.history else 1
         if self.split.held_out is not None:
-            self._curve(_MAIN, schedule)(self.record.position)
+            self._curve.callback(self.record, lambda: self.seconds)(self.record.position)
         if self._save:
             self._save(self)
 
@@ -149,7 +140,7 @@ class Fit:
             decay = self.settings.weight_decay * _DECAY_FACTOR**rung
             trial = self._schedule(decay, _TRIAL_SHARE)
             trial = replace(trial, rate=2 * trial.rate, n_sweeps=(trial.n_sweeps[0],) * 2)
-            scores[rung] = self._stage(f"{_TRIAL} {decay:.2g}", trial, self.split.train)
+            scores[rung] = self._stage(f"{TRIAL} {decay:.2g}", trial, self.split.train)
             best = max(scores, key=lambda tried: scores[tried])
             if not (untried := [near for near in (best + 1, best - 1) if near not in scores]):
                 below, top, above = scores[best - 1], scores[best], scores[best + 1]
@@ -182,16 +173,16 @@ class Fit:
 
     def _stage(self, name: str, schedule: Schedule, data: Any, is_watched: bool = True) -> float:
         """Run a stage, or what is left of it, and return its last held-out score."""
-        record, is_trial = self.record, name.startswith(_TRIAL)
+        record, is_trial = self.record, name.startswith(TRIAL)
         if name in record.finished and name != record.stage:
             return record.finished[name]
-        schedule = self._enter(name, schedule, data, name != _MAIN and not is_trial)
-        key, position = derive(self.key, _TRIAL if is_trial else name), record.position
+        schedule = self._enter(name, schedule, data, name != MAIN and not is_trial)
+        key, position = derive(self.key, TRIAL if is_trial else name), record.position
         key, data = sharing.own_key(key, self._team), sharing.own_part(data, self._team)
         batches = self.task.batches(data, self.settings.batch_size, key, position.update)
         callbacks: list[Callable[[Position], None]] = [self._chores]
         if self.split.held_out is not None and is_watched:
-            callbacks.insert(0, self._curve(name, schedule))
+            callbacks.insert(0, self._curve.callback(record, lambda: self.seconds))
         self._pulse.restart()
         train(self._rule, self._optimiser, batches, schedule, key, position, callbacks, self._pulse)
         if not np.isfinite(float(self.task.parameters.values.sum())):
@@ -200,48 +191,6 @@ class Fit:
                 "it as 'auto'."
             )
         return record.finished.setdefault(name, 0.0)
-
-    def _curve(self, name: str, schedule: Schedule) -> Callable[[Position], None]:
-        record, task, settings = self.record, self.task, self.settings
-        budget = _CURVE_SHARE * self._cost
-        n_points = self._team.first(int(budget / task.least_score_cost(self.split.held_out)))
-        n_points = max(1, min(n_points, _MOST_POINTS))
-        budget, is_trial = budget / n_points, name.startswith(_TRIAL)
-        n_points = 1 if is_trial else n_points if name == _MAIN else -(-n_points // 4)
-        n_drawn = int(record.position.progress * n_points) if record.position.update else 0
-
-        def draw(position: Position) -> None:
-            nonlocal n_drawn
-            if position.progress * n_points < n_drawn + 1:
-                return
-            n_drawn = int(position.progress * n_points)
-            point = task.score(self.split, derive(self.key, "curve", n_drawn), budget)
-            point |= {k: v + self.split.offset for k, v in point.items() if "likelihood" in k}
-            points = self._team.gather(point)
-            point = {name: float(np.mean([each[name] for each in points])) for name in point}
-            if not is_trial:
-                when = {
-                    "update": record.n_before + position.update,
-                    "seconds": self.seconds,
-                }
-                record.history.append(when | point)
-                if settings.keep_best:
-                    self._keep_best(
-                        point["log_likelihood"] + point["stderr"] * (position.progress == 1)
-                    )
-            if position.progress == 1:
-                record.finished[name] = point["log_likelihood"]
-
-        return draw
-
-    def _keep_best(self, score: float) -> None:
-        """End a stage on the best parameters so far, which stops a model that overfits."""
-        record, values = self.record, self.task.parameters.values
-        if record.best is None or score >= record.best:
-            record.best = score
-            self._best.copy_(values)
-        elif record.position.progress == 1:
-            values.copy_(self._best)
 
     def _chores(self, position: Position) -> None:
         self.record.n_updates += 1
