@@ -24,7 +24,7 @@ class Curve:
         self._budget, self._team = _SHARE * cost, ranks.team()
         self.best = task.parameters.values.clone() if settings.keep_best else torch.zeros(0)
 
-    def slowness(self, record: Record) -> float:
+    def _slowness(self, record: Record) -> float:
         """Measured once, so that all points are drawn alike and can be compared."""
         settings, position = self._settings, record.position
         if record.slowness is None and math.isfinite(settings.seconds) and position.update:
@@ -65,7 +65,7 @@ class Curve:
             n_drawn, is_last = int(position.progress * n_points), position.progress == 1
             if is_timed and spent > 2 * _SHARE * position.seconds and not is_last:
                 return
-            started, point = clock(), self._point(n_drawn, budget / self.slowness(record))
+            started, point = clock(), self._point(n_drawn, budget / self._slowness(record))
             spent += self._team.first(clock() - started)
             if not is_trial:
                 when = {"update": record.n_before + position.update, "seconds": seconds()}

@@ -16,6 +16,7 @@ from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.partition import Effort, Estimate
 from boltzkit.inference.samplers import SAMPLERS
 from boltzkit.inference.totals import Climb, Ladder, highest, totals_of
+from boltzkit.kernels.compiler import clock
 from boltzkit.learning import balancing
 from boltzkit.learning.contrast import Rule
 from boltzkit.machine import VISIBLE, Machine
@@ -129,8 +130,14 @@ class RowTask(Task):
         least, most = balancing.cost_range(machine)
         return min(budget, most) * (budget >= least)
 
-    def polish(self, data: Rows, key: int, budget: float) -> None:
-        if clusters := strata.find(self.machine, self.anchors(data), key):
+    def polish(self, data: Rows, key: int, budget: float, seconds: float) -> None:
+        anchors, started = self.anchors(data), clock()
+        if (clusters := strata.find(self.machine, anchors, key)) is None:
+            return
+        took = clock() - started
+        # Finding them has shown what a sweep really takes here. One of annealing takes about two.
+        affordable = (seconds - took) / (2 * took) * strata.PROBING_SWEEPS * self._sweep_cost
+        if budget := self.polishing_cost(min(budget, affordable)):
             rows = self._means(self._some_rows(data))[VISIBLE]
             mean = self.machine.encode(self._tensor(data.mean[None]))
             balancing.balance(clusters, rows, mean, key, budget)

@@ -101,10 +101,9 @@ class Fit:
                 left += encore.share
             if self._polishing and _POLISHED not in self.record.finished:
                 data = encores[-1].data if encores else self.split.train
-                budget = self._polishing / self._curve.slowness(self.record)
-                budget = self.task.polishing_cost(budget)
-                if budget and self._team.rank == 0:
-                    self.task.polish(data, derive(self.key, _POLISHED), budget)
+                if self._team.rank == 0:
+                    key, left = derive(self.key, _POLISHED), self.settings.seconds - self.seconds
+                    self.task.polish(data, key, self.task.polishing_cost(self._polishing), left)
                 self._agree()
                 self.record.finished[_POLISHED] = 0.0
             if self._save:

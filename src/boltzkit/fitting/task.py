@@ -93,8 +93,8 @@ class Task(ABC):
         """How much of `budget` the task may want after the last update."""
         return 0.0
 
-    def polish(self, data: Any, key: int, budget: float) -> None:  # noqa: B027
-        """Improve the parameters in a way that updates cannot."""
+    def polish(self, data: Any, key: int, budget: float, seconds: float) -> None:  # noqa: B027
+        """Improve the parameters in a way that updates cannot, within both costs."""
 
     @abstractmethod
     def initialise(self, data: Any, key: int) -> None:

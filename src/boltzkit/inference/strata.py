@@ -18,6 +18,7 @@ from boltzkit.inference import annealing
 from boltzkit.inference.annealing import Base, Doubles
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import open_chains
+from boltzkit.inference.jumps import N_ANCHORS
 from boltzkit.inference.keys import derive
 from boltzkit.machine import VISIBLE, Machine
 
@@ -25,6 +26,7 @@ Numbers = NDArray[np.int64]
 _DIRECTIONS, _REGIONS, _BASE_ROWS = 6, 10, 30
 # A cluster keeps this share of its chains over each probe. The first spares most models the second.
 _KEPT_SHARE, _PROBES = 0.85, (10, 150)
+PROBING_SWEEPS = N_ANCHORS * sum(_PROBES)
 
 
 def leading_directions(rows: Tensor, key: int) -> Tensor:
