@@ -20,7 +20,7 @@ start = time.perf_counter()
 model = bk.OneShotClassifier(augment=bk.augment.Warp(), random_state=0)
 model.fit(images[is_known], character[is_known])
 print(
-    f"{time.perf_counter() - start:.0f} s; groups of {sorted(map(len, model.hierarchy_))} classes"
+    f"{time.perf_counter() - start:.0f} s; {len(model.hierarchy_)} groups"
 )
 
 nearest = KNeighborsClassifier(1).fit
