@@ -10,9 +10,15 @@ from sklearn.neighbors import KNeighborsClassifier
 import boltzkit as bk
 
 file, model = {
-    "mnist-dbn": ("mnist.npz", bk.DBNClassifier((500, 500, 2000), random_state=0)),
-    "mnist-dbm": ("mnist.npz", bk.DBMClassifier((500, 1000), random_state=0)),
-    "ocr": ("ocr_letters.npz", bk.DBMClassifier(random_state=0)),
+    "mnist-dbn": (
+        "mnist.npz",
+        bk.DBNClassifier((500, 500, 2000), n_iter=14, pretrain_iter=3, random_state=0),
+    ),
+    "mnist-dbm": (
+        "mnist.npz",
+        bk.DBMClassifier((500, 1000), n_iter=22, pretrain_iter=4, random_state=0),
+    ),
+    "ocr": ("ocr_letters.npz", bk.DBMClassifier(n_iter=35, pretrain_iter=5, random_state=0)),
 }[sys.argv[2]]
 data = np.load(Path(sys.argv[1], file))
 splits = [split for split in ("train", "valid") if f"{split}_x" in data]

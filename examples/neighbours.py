@@ -13,7 +13,7 @@ import boltzkit as bk
 data = np.load(Path(sys.argv[1], "mnist.npz"))
 X, X_test = (data[name].reshape(-1, 784) / np.float32(255) for name in ("train_x", "test_x"))
 
-for features in bk.DeepNCA(random_state=0), "passthrough":
+for features in bk.DeepNCA(pretrain_iter=4, random_state=0), "passthrough":
     start = time.perf_counter()
     model = make_pipeline(features, KNeighborsClassifier(5)).fit(X, data["train_y"])
     error = 1 - model.score(X_test, data["test_y"])

@@ -19,9 +19,7 @@ is_known = data["alphabet_is_background"][alphabet]
 start = time.perf_counter()
 model = bk.OneShotClassifier(augment=bk.augment.Warp(), random_state=0)
 model.fit(images[is_known], character[is_known])
-print(
-    f"{time.perf_counter() - start:.0f} s; {len(model.hierarchy_)} groups"
-)
+print(f"{time.perf_counter() - start:.0f} s; {len(model.hierarchy_)} groups")
 
 nearest = KNeighborsClassifier(1).fit
 learners = {

@@ -36,8 +36,10 @@ def report(name, found, start):
 
 
 (counts, topics), (queries, query_topics) = documents("train"), documents("test")
+# Reuters has a few broad topics, which more neighbours tell better.
+n_neighbors = 60 if sys.argv[2] == "reuters21578" else "auto"
 models = {
-    "Autoencoder": bk.DeepAutoencoder((500, 500, 32), random_state=0),
+    "Autoencoder": bk.DeepAutoencoder((500, 500, 32), n_neighbors=n_neighbors, random_state=0),
     "LSA": make_pipeline(TfidfTransformer(sublinear_tf=True), TruncatedSVD(32, random_state=0)),
     "LDA": LatentDirichletAllocation(32, max_iter=20, random_state=0),
 }

@@ -91,7 +91,7 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(model, n_steps, tmp_path, interru
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_a_dbm_classifier_starts_as_its_dbm_s_mean_field(monkeypatch):
+def test_a_dbm_classifier_starts_as_recognition_and_hears_mean_field(monkeypatch):
     monkeypatch.setattr(network, "_MEAN_FIELD_ROUNDS", mean_field.N_ROUNDS)
     X, y = groups_of("bits")
     model = quick(bk.DBMClassifier((6, 5, 4)), n_iter=1, pretrain_iter=30, learning_rate=1e-12)
@@ -99,8 +99,13 @@ def test_a_dbm_classifier_starts_as_its_dbm_s_mean_field(monkeypatch):
     frozen = {name.removeprefix("dbm_"): part for name, part in named.items() if "dbm_" in name}
     deep, rows = model._model.dbm, torch.tensor(X).float()
     means = mean_field.posterior(deep.machine(frozen), rows, lambda v: deep.guess(frozen, v))
-    for layer, expected in enumerate(means, 1):
+    torch.testing.assert_close(model._model.marginals(named, rows), means[1:], atol=1e-3, rtol=0)
+    for layer, expected in enumerate(deep.guess(frozen, rows), 1):
         np.testing.assert_allclose(model.transform(X, layer), expected, atol=1e-3)
+    tuned = quick(MODELS[1]).fit(X, y)
+    before = tuned.transform(X, 1)
+    tuned.parameters_["dbm_hidden_bias2"] += 5
+    assert np.abs(tuned.transform(X, 1) - before).max() > 0.01
 
 
 def test_an_autoencoder_starts_as_its_rbm_in_the_user_s_units(monkeypatch):

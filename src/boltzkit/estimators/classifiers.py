@@ -78,8 +78,9 @@ class DBNClassifier(NetworkClassifier):
 class DBMClassifier(DBNClassifier):
     """A DBM under a softmax (Salakhutdinov and Hinton 2009), fine-tuned with dropout.
 
-    The pretrained DBM's mean-field marginals of its top layer go in beside the input. With more
-    than two layers, each layer gets those of the one above. Otherwise it is as `DBNClassifier`.
+    It starts as the pretrained DBM's recognition pass, and that DBM's mean-field marginals of its
+    top layer go in beside the input. With more than two layers, each layer gets those of the one
+    above. Otherwise it is as `DBNClassifier`.
     """
 
     def _check_size(self) -> None:

@@ -31,4 +31,4 @@ class DeepNCA(SupervisedNetwork):
     def _plan(self, coding: TargetCoding) -> Plan:
         fewest, most = _BATCH_SIZES
         batch_size = min(max(_ROWS_PER_CLASS * len(coding.classes), fewest), most)
-        return Plan(Noise(0.1, 0.05, push=0.2), n_epochs=30, batch_size=batch_size)
+        return Plan(Noise(0.1, 0.05, push=0.2), n_epochs=25, batch_size=batch_size)

@@ -174,6 +174,7 @@ class NetworkEstimator(LayeredEstimator):
             task, parts = network_fit.make_task(self, plan, coding, cases.inputs)
             every = network_fit.augmented(self, coding, cases.examples)
             settings = network_fit.fit_settings(self, plan, task, split, every)
+            task.noise = network_fit.noise_for(self, task, settings, coding.width, len(every))
             return Job(
                 coding, task, split, settings, lambda: self._finished(task, cases), tuple(parts)
             )

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _PRETRAINING_SHARE, _PRETRAINING_SWEEPS = 0.3, 2
 _PRETRAINING_EPOCHS, _PRETRAINING_UPDATES, _PRETRAINING_BATCH = 15, (1000, 4000), 100
-_FEWEST_EPOCHS, _PLENTY = 3, 10_000
+_FEWEST_EPOCHS, _EPOCHS_TO_DROP, _PLENTY = 3, 30, 10_000
 # With fewer inputs than these, each one counts, and dropout and the push are scaled down.
 _INPUTS_TO_DROP, _INPUTS_TO_PUSH = 256, 768
 
@@ -113,14 +113,28 @@ def make_task(
     arguments.check_memory(n_floats, f"Fitting layers of {network.widths} units")
     tasks: list[RowTask]
     parts, tasks = _pretraining(model, network, coding, inputs)
-    dropping, pushing = (min(1, coding.width / n) for n in (_INPUTS_TO_DROP, _INPUTS_TO_PUSH))
-    noise = replace(
-        plan.noise,
-        input_dropout=given(model.input_dropout, plan.noise.input_dropout * dropping),
-        dropout=given(model.dropout, plan.noise.dropout),
-        push=given(model.adversarial, plan.noise.push * pushing**0.5),
+    return NetworkTask(
+        network, tasks, inputs, plan.noise, arguments.choose_device(model.device)
+    ), parts
+
+
+def noise_for(
+    model: "NetworkEstimator", task: NetworkTask, settings: Settings, width: int, n_rows: int
+) -> Noise:
+    """The plan's noise, suited to the user's arguments and to the fit's size."""
+    noise, batch_size = task.noise, settings.batch_size
+    dropping, pushing = (min(1, width / n) for n in (_INPUTS_TO_DROP, _INPUTS_TO_PUSH))
+    push = given(model.adversarial, noise.push * pushing**0.5)
+    n_updates = min(settings.n_updates, settings.seconds / task.update_cost(batch_size, 0))
+    is_long = n_updates >= _EPOCHS_TO_DROP * ranks.team().n_batches(n_rows, batch_size)
+    # The push is enough to keep a short fit from overfitting, and dropout would only slow it.
+    drops = is_long or not (push and noise.push)
+    return replace(
+        noise,
+        input_dropout=given(model.input_dropout, drops * noise.input_dropout * dropping),
+        dropout=given(model.dropout, drops * noise.dropout),
+        push=push,
     )
-    return NetworkTask(network, tasks, inputs, noise, arguments.choose_device(model.device)), parts
 
 
 def augmented(model: "NetworkEstimator", coding: Coding, rows: Rows) -> Rows:

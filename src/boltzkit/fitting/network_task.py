@@ -14,9 +14,10 @@ from boltzkit.inference.keys import derive, generator_on
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.backpropagation import N_UNLABELLED, Backpropagation, Noise
 from boltzkit.learning.contrast import Rule
+from boltzkit.models.deep import RECOGNITION_BIAS
 from boltzkit.models.heads import Reconstruction
 from boltzkit.models.levels import RECOGNITION
-from boltzkit.models.network import FEEDBACK, FROZEN, INPUT_MEAN, WORD_NORM, WORD_WEIGHTS, Network
+from boltzkit.models.network import FROZEN, INPUT_MEAN, WORD_NORM, WORD_WEIGHTS, Network
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, Named, bias_name, numbered
 from boltzkit.storage.model_file import Arrays
@@ -114,9 +115,9 @@ class NetworkTask(Task):
 
         for k in range(1, network.n_pretrained + 1 if self._levels else 1):
             if network.has_marginals:
-                fill(k, *(parameters[FROZEN + numbered(n, k)] for n in (WEIGHTS, HIDDEN_BIAS)))
-                if k > 1:
-                    parameters[numbered(FEEDBACK, k - 1)].copy_(parameters[numbered(WEIGHTS, k)].T)
+                # Recognition needs no marginals, which then count only as far as they help.
+                names = RECOGNITION, RECOGNITION_BIAS
+                fill(k, *(parameters[FROZEN + numbered(name, k)] for name in names))
                 continue
             level = self._learned(k - 1)
             fill(k, level[WEIGHTS], level[HIDDEN_BIAS])

@@ -91,17 +91,21 @@ class Backpropagation:
 
     def _pushed(
         self, weights: Named, inputs: Tensor, marginals: list[Tensor], targets: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The moved inputs, and the outputs before the move of the rows that have no target."""
-        inputs = inputs.detach().requires_grad_()
+    ) -> tuple[list[Tensor], Tensor]:
+        """The moved inputs and marginals, and the earlier outputs of the rows with no target.
+
+        Marginals that stayed put would be a way around the move, and the network would take it.
+        """
+        parts = [part.detach().requires_grad_() for part in (inputs, *marginals)]
         with torch.enable_grad():
-            outputs = self._pass(weights, inputs, marginals)[-1]
+            outputs = self._pass(weights, parts[0], parts[1:])[-1]
             before = outputs.detach()[len(targets) :].to(targets)
             if len(before):
                 targets = torch.cat([targets, before.argmax(1, keepdim=True).to(targets)])
             value = self._value(weights, outputs, targets)
-        slope = normalize(torch.autograd.grad(value, inputs)[0], eps=1e-18)
-        return inputs.detach() - self._noise.push * slope, before
+        slope = normalize(torch.cat(torch.autograd.grad(value, parts), 1), eps=1e-18)
+        moves = (self._noise.push * slope).split([part.shape[1] for part in parts], 1)
+        return [part.detach() - move for part, move in zip(parts, moves, strict=True)], before
 
     def __call__(self, batch: Batch, key: int) -> None:
         network, parameters, noise = self._network, self._parameters, self._noise
@@ -118,7 +122,7 @@ class Backpropagation:
         marginals = [dropped(means, noise.dropout, generator) for means in marginals]
         targets = targets[:-N_UNLABELLED] if noise.consistency else targets
         if noise.push or noise.consistency:
-            inputs, before = self._pushed(weights, inputs, marginals, targets)
+            (inputs, *marginals), before = self._pushed(weights, inputs, marginals, targets)
         leaves = {name: own.requires_grad_() for name, own in weights.items()}
         with torch.enable_grad():
             states = self._pass(leaves, inputs, marginals, generator)

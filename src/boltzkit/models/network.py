@@ -19,7 +19,9 @@ from boltzkit.units import Counts, Units
 
 INPUT_MEAN, WORD_WEIGHTS, WORD_NORM = "input_mean", "word_weights", "word_norm"
 FEEDBACK, MARGINAL_BIAS, FROZEN = "feedback", "marginal_bias", "dbm_"
-_MEAN_FIELD_ROUNDS = 3
+# As in the DBM's own training, whose recognition pass learns to start near the fixed point.
+_MEAN_FIELD_ROUNDS = 1
+_FEEDBACK_RATE = 0.1
 # Blocks of a network's outputs, each with its rows' targets.
 Outputs = Iterable[tuple[Tensor, Tensor]]
 # Changes the state of a layer, which is given by its number.
@@ -109,7 +111,7 @@ class Network:
             between = numbered(MARGINAL_BIAS, k), bias_name(k)
             shape = self.widths[k + 1], self.widths[k]
             specs[between[0]] = Spec((1, shape[0]))
-            specs[numbered(FEEDBACK, k)] = Spec(shape, True, between, directed=True)
+            specs[numbered(FEEDBACK, k)] = Spec(shape, True, between, True, _FEEDBACK_RATE)
         fixed: dict[str, tuple[int, ...]] = {INPUT_MEAN: (1, self.widths[0])}
         if self.words:
             fixed |= {WORD_WEIGHTS: (1, self.words.stop - self.words.start), WORD_NORM: (1, 1)}
