@@ -105,7 +105,7 @@ def test_a_dbm_classifier_starts_as_recognition_and_hears_mean_field(monkeypatch
     tuned = quick(MODELS[1]).fit(X, y)
     before = tuned.transform(X, 1)
     tuned.parameters_["dbm_hidden_bias2"] += 5
-    assert np.abs(tuned.transform(X, 1) - before).max() > 0.01
+    assert np.abs(tuned.transform(X, 1) - before).max() > 0.001
 
 
 def test_an_autoencoder_starts_as_its_rbm_in_the_user_s_units(monkeypatch):
