@@ -151,10 +151,10 @@ def choices(folder: Path) -> None:
     is_held = np.random.default_rng(0).permutation(len(genes) // 2).repeat(2) < 250
     letters = flat(folder, "ocr_letters", "train"), flat(folder, "ocr_letters", "valid")
     cases = {
-        "letters": (bk.RBM(100, max_time=4), *letters),
-        "genomes": (bk.RBM(16, max_time=4), genes[~is_held], genes[is_held]),
-        "clusters": (bk.RBM(16, max_time=2), _clusters(2000, 0), _clusters(2000, 1)),
-        "glass": (bk.BoltzmannMachine(max_time=2), *_glass()[1:]),
+        "letters": (bk.RBM(100, max_time=6), *letters),
+        "genomes": (bk.RBM(16, max_time=12), genes[~is_held], genes[is_held]),
+        "clusters": (bk.RBM(16, max_time=3), _clusters(2000, 0), _clusters(2000, 1)),
+        "glass": (bk.BoltzmannMachine(max_time=3), *_glass()[1:]),
     }
     ways = [(s, "auto") for s in SOLVERS] + [("pcd", s) for s in ("gibbs", *SAMPLERS)]
     print(" " * 44, *(f"{name:>9}" for name in cases))

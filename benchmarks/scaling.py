@@ -42,7 +42,8 @@ def _measured(work: Callable[[], object]) -> str:
 def disk(folder: Path) -> None:
     """MNIST's training images over and over: sorted on disk, and then shuffled in memory."""
     images, labels = flat(folder, "mnist", "train"), np.load(folder / "mnist.npz")["train_y"]
-    order = labels.argsort()[np.arange(_N_ROWS) * len(labels) // _N_ROWS]
+    order = np.arange(_N_ROWS) % len(labels)
+    order = order[labels[order].argsort(kind="stable")]
     model = bk.RBM(100, n_iter=1, n_gibbs_steps=1, random_state=0)
     test = flat(folder, "mnist", "test")
     model.fit(images[:2000])

@@ -35,7 +35,7 @@ from boltzkit.storage.rows import Rows
 
 EDGES = "edges"
 # Without hidden units the likelihood has one peak, and what is left to beat is the batches' noise.
-_BATCH_SIZE, _BATCH_CELLS, _MOST_UPDATES, _SWEEPS = 400, 2**23, 4000, 3
+_BATCH_SIZE, _BATCH_CELLS, _MOST_UPDATES, _SWEEPS, _HASTE = 400, 2**23, 2000, 3, 3
 
 
 class MeanField(NamedTuple):
@@ -152,6 +152,8 @@ class BoltzmannMachine(SingleMachine):
         arguments.check_memory(needed, f"Fitting {general.n_weights:,} weights")
         task = GraphTask(general, method, self.l1, self._device(pairs is None))
         settings = rbm_fit.fit_settings(like, task, split, rows)
+        if is_convex:
+            settings = replace(settings, rate=given(self.learning_rate, _HASTE * settings.rate))
         if is_convex and self.n_iter == "auto" and self.max_time is None:
             most = max(_MOST_UPDATES, 3 * len(rows) // settings.batch_size)
             settings = replace(settings, n_updates=min(settings.n_updates, most))

@@ -16,17 +16,17 @@ from boltzkit.inference.keys import derive
 from boltzkit.inference.strata import Strata
 from boltzkit.machine import VISIBLE, Machine
 
-# Each round's share of the samples. The first ones only have to find the way.
-_ROUNDS = 0.15, 0.15, 0.7
-_FEWEST_SAMPLES, _MOST_SAMPLES, _FEWEST_STEPS, _MOST_STEPS = 1000, 3000, 200, 4000
+# Rounds with a small share of the samples find the way, and one with half of them ends there.
+_MOST_ROUNDS, _SMALL_SHARE = 8, 0.06
+_FEWEST_SAMPLES, _MOST_SAMPLES, _FEWEST_STEPS, _MOST_STEPS = 600, 4000, 60, 4000
 # The most that a round adds to a row's log weight, for each of the data's deviations.
-_LONGEST_STEP = 3.0
+_LONGEST_STEP = 4.0
 
 
 def cost_range(machine: Machine) -> tuple[float, float]:
     """Rough seconds: the least that is of use, and the most."""
     least, most = _FEWEST_SAMPLES * _FEWEST_STEPS, _MOST_SAMPLES * _MOST_STEPS
-    return 0.05 + least * sweep_cost(machine), 0.05 + most * sweep_cost(machine)
+    return 0.03 + least * sweep_cost(machine), 0.03 + most * sweep_cost(machine)
 
 
 def _tilt(offsets: Doubles, log_weights: Doubles) -> Doubles:
@@ -51,11 +51,21 @@ def balance(clusters: Strata, rows: Tensor, mean: Tensor, key: int, budget: floa
     n_sweeps = budget / sweep_cost(machine)
     n_samples = np.clip(2 * n_sweeps / _MOST_STEPS, _FEWEST_SAMPLES, _MOST_SAMPLES)
     n_steps = int(np.clip(n_sweeps / n_samples, _FEWEST_STEPS, _MOST_STEPS))
-    for number, share in enumerate(_ROUNDS):
-        n_each = int(share * n_samples / len(clusters.bases))
+
+    def step(number: int, share: float) -> bool:
+        """Whether it was as long as a step may be."""
+        n_each = max(2, int(share * n_samples / len(clusters.bases)))
         log_weights, samples = clusters.anneal_all(derive(key, "balance", number), n_steps, n_each)
         if np.isinf(log_weights.max(1)).any():  # A cluster's weight is unknown.
-            return
+            return False
         offsets = ((samples[:, :width] - mean) @ directions).cpu().double().numpy()
-        tilt = torch.from_numpy(_tilt(offsets, log_weights.ravel())).to(directions)
-        machine.layers[VISIBLE].bias[:, :width] += directions @ tilt
+        tilt = _tilt(offsets, log_weights.ravel())
+        machine.layers[VISIBLE].bias[:, :width] += directions @ torch.from_numpy(tilt).to(
+            directions
+        )
+        return bool(np.abs(tilt).max() >= _LONGEST_STEP)
+
+    for number in range(_MOST_ROUNDS):
+        if not step(number, _SMALL_SHARE):
+            break
+    step(_MOST_ROUNDS, 0.5)

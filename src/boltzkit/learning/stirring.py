@@ -56,7 +56,7 @@ class Stirrer:
         if not self._is_auto:
             return True
         is_needed = self._facts[_MEMORY] > _STUCK or self._facts[_ALARM] > 0
-        return bool(is_needed) and _turn(key) % math.ceil(watch * _WATCH_SHARE) == 0
+        return bool(is_needed) and _turn(key) % math.ceil(2 * watch * _WATCH_SHARE) == 0
 
     def _opened(self) -> Sampler:
         if self._sampler is None:
@@ -99,7 +99,8 @@ class Stirrer:
     def __call__(self, data: list[Tensor], key: int, n_sweeps: int) -> None:
         """`data` has the states or the means of each layer on a batch."""
         (jump, watch), facts = self._periods(n_sweeps), self._facts
-        if self._is_auto and _turn(key) % jump == 0:
+        # A cluster that melting has emptied can be filled again only by jumps.
+        if self._is_auto and (_turn(key) % jump == 0 or self._tempers_at(key, watch)):
             jumps.jump_layers(self._chains.machine, self._chains.states, data, key)
         if is_watching := _turn(key) % watch == 0 or not (self._is_auto or facts[_N_WATCHES]):
             self._watch(data)
