@@ -160,7 +160,7 @@ class TiledChains(Chains):
                 n_chains // len(self._bias), stride, n_sweeps,
                 n_sweeps - n_averaged * (mean_of is not None), span.start, span.stop, self._n_parts,
                 *self._sides, int(weighs), *tile[:3], num_warps=tile.n_warps,
-                num_stages=tile.n_stages,
+                num_stages=tile.n_stages, enable_fp_fusion=True,
             )  # fmt: skip
         return self._log_weights[:n_chains].sum(1).cpu().numpy() if weighs else np.zeros(n_chains)
 
