@@ -33,7 +33,7 @@ def forward(folder: Path) -> None:
             ),
             "DeepAutoencoder.transform": (
                 bk.DeepAutoencoder((500, 250, 30), **short).fit(some).transform,
-                MLPRegressor((500, 250), **alike).fit(some, codes).predict,
+                MLPRegressor(hidden_layer_sizes=(500, 250), **alike).fit(some, codes).predict,
             ),
         }
     for name, methods in pairs.items():
