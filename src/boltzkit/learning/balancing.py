@@ -16,9 +16,11 @@ from boltzkit.inference.keys import derive
 from boltzkit.inference.strata import Strata
 from boltzkit.machine import VISIBLE, Machine
 
-# Rounds with a small share of the samples find the way, and one with half of them ends there.
+# Rounds with a small share of the samples find the way, and one with the rest ends there.
 _MOST_ROUNDS, _SMALL_SHARE = 8, 0.06
-_FEWEST_SAMPLES, _MOST_SAMPLES, _FEWEST_STEPS, _MOST_STEPS = 600, 4000, 60, 4000
+_FEWEST_SAMPLES, _MOST_SAMPLES, _FEWEST_STEPS, _MOST_STEPS = 600, 8000, 60, 2000
+# A cluster anneals quickly, so many short runs tell its weight better than a few long ones.
+_USUAL_STEPS, _MOST_CELLS = 400, 2**25
 # The most that a round adds to a row's log weight, for each of the data's deviations.
 _LONGEST_STEP = 4.0
 
@@ -49,7 +51,8 @@ def balance(clusters: Strata, rows: Tensor, mean: Tensor, key: int, budget: floa
     spreads = (rows[:, :width] @ clusters.directions[:width]).std(0)
     directions = clusters.directions[:width] / spreads.clamp(min=0.1)
     n_sweeps = budget / sweep_cost(machine)
-    n_samples = np.clip(2 * n_sweeps / _MOST_STEPS, _FEWEST_SAMPLES, _MOST_SAMPLES)
+    n_samples = min(n_sweeps / _USUAL_STEPS, _MOST_CELLS / machine.n_units)
+    n_samples = np.clip(n_samples, _FEWEST_SAMPLES, _MOST_SAMPLES)
     n_steps = int(np.clip(n_sweeps / n_samples, _FEWEST_STEPS, _MOST_STEPS))
 
     def step(number: int, share: float) -> bool:
@@ -68,4 +71,4 @@ def balance(clusters: Strata, rows: Tensor, mean: Tensor, key: int, budget: floa
     for number in range(_MOST_ROUNDS):
         if not step(number, _SMALL_SHARE):
             break
-    step(_MOST_ROUNDS, 0.5)
+    step(_MOST_ROUNDS, 1 - (number + 1) * _SMALL_SHARE)
