@@ -77,7 +77,7 @@ class _Device(TorchDispatchMode):
         work()
         return self.waits[:]
 
-    def record(self, work, generator):
+    def record(self, work):
         self.tape = tape = []
         assert not self.waits_in(work), f"a recording waits in {self.waits}"
         self.tape, is_done = None, [True]

@@ -115,7 +115,7 @@ class ReferenceChains(Chains):
             share = n_means.add_(1).reciprocal() if is_averaged else n_means
             self._sweep(beta, is_back, generator, mean_of if is_averaged else None, share)
 
-        replays = defaultdict[tuple[bool, ...], Replay](lambda: Replay(device, generator))
+        replays = defaultdict[tuple[bool, ...], Replay](lambda: Replay(device))
         with recordable(device):
             for number, rise in enumerate(np.diff(betas).T):
                 is_averaged = mean_of is not None and number >= n_sweeps - n_averaged

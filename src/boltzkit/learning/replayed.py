@@ -44,7 +44,7 @@ class Replayed:
             return rule(batch, key)
         form = self.n_sweeps, [getattr(part, "shape", part) for part in batch]
         if form != self._form:
-            self._form, self.replay = form, Replay(self._device, self._generator)
+            self._form, self.replay = form, Replay(self._device)
             self._batch = [part.clone() if isinstance(part, Tensor) else part for part in batch]
         if not is_routine(rule, key):
             return rule(batch, key)

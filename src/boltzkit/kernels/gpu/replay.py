@@ -64,11 +64,9 @@ def can_record(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def record(work: Callable[[], object], generator: torch.Generator | None) -> Callable[[], None]:
+def record(work: Callable[[], object]) -> Callable[[], None]:
     """A call that does `work` again. It is not done now."""
     graph = torch.cuda.CUDAGraph()
-    if generator is not None:
-        graph.register_generator_state(generator)
     graph.capture_begin(capture_error_mode="thread_local")
     try:
         work()
@@ -81,12 +79,12 @@ def record(work: Callable[[], object], generator: torch.Generator | None) -> Cal
 class Replay:
     """Call it, inside `recordable`, with the same work each time, on tensors that stay in place.
 
-    All the work's noise comes from `generator`, so a replay gives the same as a plain call. Work
+    A replay reads the work's generators as they then are, and gives the same as a plain call. Work
     that waits for the device cannot be recorded, and is called plainly, as on other devices.
     """
 
-    def __init__(self, device: torch.device, generator: torch.Generator | None = None) -> None:
-        self._generator, self._n_calls = generator, 0
+    def __init__(self, device: torch.device) -> None:
+        self._n_calls = 0
         self._recording: Callable[[], None] | None = None
         # A step inside another is recorded with it.
         self._is_plain = not can_record(device) or step.generator is not None
@@ -106,5 +104,5 @@ class Replay:
             self.waits = waits_in(work)
             self._is_plain = bool(self.waits)
         else:
-            self._recording = record(work, self._generator)
+            self._recording = record(work)
             self._recording()
