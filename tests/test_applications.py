@@ -65,6 +65,8 @@ def test_every_kind_of_data_is_learned_and_saved(model, kind, tmp_path):
     model = quick(model).fit(X[::2], y[::2], unlabeled=X[1::4])
     found = answers(model, X).reshape(len(y), -1)
     assert KNeighborsClassifier(15).fit(found[::2], y[::2]).score(found[3::4], y[3::4]) > 0.88
+    for row in range(0, 240, 40):
+        np.testing.assert_allclose(answers(model, X[row : row + 1]).ravel(), found[row], atol=1e-6)
     model.save(tmp_path / "model")
     for copy in bk.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         np.testing.assert_array_equal(answers(copy, X), answers(model, X))

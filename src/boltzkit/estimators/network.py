@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -185,10 +186,19 @@ class NetworkEstimator(LayeredEstimator):
         self, X: Any, layer: int, finish: Callable[[dict[str, Tensor], Tensor], Any] | None = None
     ) -> Any:
         """A layer's states, or what `finish` makes of the parameters and each block of them."""
-        rows, named = self._rows(X), self._tensors()
+        rows, network = self._rows(X), self._model
+        if (
+            len(rows) == 1
+            and network.is_plain
+            and not rows.has_gaps
+            and self._device().type == "cpu"
+        ):
+            found = network.run_plain(self.parameters_, rows.take(slice(None)), layer)
+            return np.asarray(finish(self._tensors(), torch.from_numpy(found))) if finish else found
+        named = self._tensors()
 
         def outputs(data: Tensor) -> Any:
-            states = self._model.run(named, data, layer, rows.has_gaps)
+            states = network.run(named, data, layer, rows.has_gaps)
             return finish(named, states) if finish else states
 
         return self._map(rows, outputs)

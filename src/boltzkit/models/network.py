@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from boltzkit.inference import mean_field
+from boltzkit.kernels.product import multiply
 from boltzkit.kernels.tensors import product
 from boltzkit.machine import HIDDEN
 from boltzkit.models.deep import Deep
 from boltzkit.models.parameters import Spec
 from boltzkit.models.rbm import WEIGHTS, Named, Restricted, bias_name, numbered
+from boltzkit.storage.model_file import Arrays
+from boltzkit.storage.rows import Block
 from boltzkit.units import Counts, Units
 
 INPUT_MEAN, WORD_WEIGHTS, WORD_NORM = "input_mean", "word_weights", "word_norm"
@@ -161,6 +165,20 @@ class Network:
         inputs = self.sized(parameters, self.read(parameters, data, has_gaps))
         layers = range(1, (self.depth if layer is None else layer) + 1)
         return self.ascend(parameters, inputs, layers, self.marginals(parameters, inputs))[-1]
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether each layer is no more than a product and perhaps a sigmoid."""
+        return not (self.words or self.has_marginals or self.is_spherical)
+
+    def run_plain(self, arrays: Arrays, state: Block, layer: int) -> Block:
+        """`run` for whole rows, without tensors, which cost one row more than its arithmetic."""
+        for k in range(1, layer + 1):
+            weights = np.asarray(arrays[numbered(WEIGHTS, k)], np.float32)
+            bias = np.ascontiguousarray(arrays[bias_name(k)], np.float32)
+            below, state = state, np.empty((len(state), self.widths[k]), np.float32)
+            multiply(below, weights, state, bias, k in self.sigmoids)
+        return state
 
     def decode(self, parameters: Named, codes: Tensor) -> Tensor:
         return self.ascend(parameters, codes, range(self.code + 1, self.depth + 1), [])[-1]
