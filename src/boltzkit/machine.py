@@ -189,7 +189,7 @@ class Machine:
             return self
         return self.with_totals(data.unflatten(1, (layer.n_frames, -1))[:, :, found[1]].nansum(2))
 
-    def clamp(self, data: Tensor, known: Tensor) -> "Clamped":
+    def clamp(self, data: Tensor, known: Tensor) -> Clamped:
         """The machines that are left when the `known` columns hold `data`."""
         visible = self.sized_like(data.masked_fill(known, 0)).layers[VISIBLE]
         fixed = self.encode(data.masked_fill(~known, torch.nan)).nan_to_num()
@@ -245,7 +245,7 @@ class Machine:
         couplings = tuple(replace(c, weights=change(c.weights)) for c in self.couplings)
         return replace(self, layers=layers, couplings=couplings)
 
-    def folded(self) -> "Machine":
+    def folded(self) -> Machine:
         """A chain of dense couplings as two layers: the even ones side by side, and the odd."""
         if len(self.layers) <= 2:
             return self
@@ -258,7 +258,7 @@ class Machine:
         parts = [part for layer in even for part in layer.units.parts(layer.size)]
         units = Mixed(tuple(u for u, _ in parts), tuple(at.stop - at.start for _, at in parts))
         biases = (torch.cat([layer.bias for layer in side], 1) for side in (even, odd))
-        layers = tuple(map(Layer, (units, odd[0].units), biases))
+        layers = tuple(map(Layer, (units, odd[0].units), biases, strict=True))
         weights = torch.cat([torch.cat(row, 1) for row in blocks])
         return Machine(layers, (Dense(weights, VISIBLE, HIDDEN),))
 

@@ -38,7 +38,7 @@ def known_inputs(
     return io.join([values] * n_sequences), len(values)
 
 
-def _continued(past: "pd.Series[Any]", n_frames: int) -> "pd.Series[Any]":
+def _continued(past: pd.Series[Any], n_frames: int) -> pd.Series[Any]:
     """Times, and then more of them at their usual step. Months and years differ in length."""
     step: Any = past.diff().median()
     if past.dtype.kind == "M" and step.days >= _SHORTEST_MONTH:
@@ -55,7 +55,7 @@ def _continued(past: "pd.Series[Any]", n_frames: int) -> "pd.Series[Any]":
     )
 
 
-def _times(data: io.Data, n_frames: int) -> list["pd.Series[Any]"] | None:
+def _times(data: io.Data, n_frames: int) -> list[pd.Series[Any]] | None:
     pasts = [] if data.times is None else replace(data, values=data.times).sequences()
     if not pasts or min(map(len, pasts)) < 2:
         return None

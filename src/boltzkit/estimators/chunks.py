@@ -63,7 +63,7 @@ class Tally:
     misfits: Any = 0
     n_rows: int = 0
 
-    def add(self, misfits: Any, n_rows: int, names: Sequence[Any]) -> "Tally":
+    def add(self, misfits: Any, n_rows: int, names: Sequence[Any]) -> Tally:
         """Rare labels may count as missing, but not so many that the model would be wrong."""
         total = Tally(self.misfits + misfits, self.n_rows + n_rows)
         is_many = total.misfits >= _MOST_MISFITS * max(total.n_rows, ENOUGH_ROWS)

@@ -39,7 +39,7 @@ def check_fine_tune(fine_tune: Any) -> None:
         arguments.check_choice("fine_tune", fine_tune, FINE_TUNING)
 
 
-def _as_rbm(model: "DeepEstimator", level: int, share: float, **changes: Any) -> RBM:
+def _as_rbm(model: DeepEstimator, level: int, share: float, **changes: Any) -> RBM:
     own: dict[str, Any] = {
         "n_components": model._sizes[level - 1],
         "max_time": model.max_time and model.max_time * share,
@@ -53,7 +53,7 @@ def _shares(deep: Deep | Stacked, total: float) -> Any:
     return total * sizes / sizes.sum()
 
 
-def _shortened(model: "DeepEstimator", settings: Settings) -> Settings:
+def _shortened(model: DeepEstimator, settings: Settings) -> Settings:
     is_automatic = model.n_iter == "auto" and model.max_time is None
     return (
         replace(settings, n_updates=int(settings.n_updates * _SHORT)) if is_automatic else settings
@@ -71,19 +71,19 @@ def _job(
     return Job(coding, task, split, settings, lambda: task.finished(split.train), tuple(parts))
 
 
-def _joint_method(model: "DeepEstimator", deep: Deep | Stacked) -> Method:
+def _joint_method(model: DeepEstimator, deep: Deep | Stacked) -> Method:
     return methods.choose(_as_rbm(model, 1, 1, solver=PCD), deep.frame, rbm_fit.chains_for(model))
 
 
 def _joint_settings(
-    model: "DeepEstimator", task: DeepTask, split: Split, rows: Rows, share: float, rate: float
+    model: DeepEstimator, task: DeepTask, split: Split, rows: Rows, share: float, rate: float
 ) -> Settings:
     settings = rbm_fit.fit_settings(_as_rbm(model, 1, share), task, split, rows)
     rate = given(model.learning_rate, rate * settings.rate)
     return replace(settings, rate=rate, search_decay=False, inherits_decay=settings.search_decay)
 
 
-def _doubled_parts(model: "DBM", coding: Coding, train: Rows) -> list[Part]:
+def _doubled_parts(model: DBM, coding: Coding, train: Rows) -> list[Part]:
     layers, batch_size = model._levels(coding), rbm_fit.batch_size_for(model, len(train))
     parts = []
     for level, share in enumerate(_shares(model._structure(coding), _DOUBLED_SHARE), 1):
@@ -97,7 +97,7 @@ def _doubled_parts(model: "DBM", coding: Coding, train: Rows) -> list[Part]:
     return parts
 
 
-def boltzmann_job(model: "DBM", coding: Coding, split: Split, rows: Rows) -> Job:
+def boltzmann_job(model: DBM, coding: Coding, split: Split, rows: Rows) -> Job:
     deep = model._structure(coding)
     _check_memory(deep)
     if model.pretrain == "doubled":
@@ -115,7 +115,7 @@ def boltzmann_job(model: "DBM", coding: Coding, split: Split, rows: Rows) -> Job
     return _job(coding, task, split, settings, parts)
 
 
-def belief_job(model: "DBN", coding: Coding, split: Split, rows: Rows) -> Job:
+def belief_job(model: DBN, coding: Coding, split: Split, rows: Rows) -> Job:
     deep, layers = model._structure(coding), model._levels(coding)
     _check_memory(deep)
     tuning_share = _TUNING_SHARE * (model.fine_tune is not None)

@@ -63,7 +63,7 @@ def fill_labels(column: Any, labels: Any) -> Any:
     filled = pd.Series(values, column.index, object)
     try:
         typed = filled.astype(dtype)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return filled.infer_objects()
     is_same = dtype.name != "object" and (typed.to_numpy(object) == values).all()
     return typed if is_same else filled.infer_objects()

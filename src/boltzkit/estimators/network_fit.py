@@ -62,7 +62,7 @@ class _Damped:
         return coded
 
 
-def _pretraining_arguments(model: "NetworkEstimator", n_rows: int, share: float) -> dict[str, Any]:
+def _pretraining_arguments(model: NetworkEstimator, n_rows: int, share: float) -> dict[str, Any]:
     n_iter = given(model.pretrain_iter, model.n_iter)
     if n_iter == "auto" and model.max_time is None:
         epoch = math.ceil(n_rows / _PRETRAINING_BATCH)
@@ -78,7 +78,7 @@ def _pretraining_arguments(model: "NetworkEstimator", n_rows: int, share: float)
 
 
 def _pretraining(
-    model: "NetworkEstimator", network: Network, coding: Coding, rows: Rows
+    model: NetworkEstimator, network: Network, coding: Coding, rows: Rows
 ) -> tuple[list[Part], list[Any]]:
     """The runs that come before fine-tuning, and the tasks that hold what they learn."""
     if model.pretrain_iter == 0:
@@ -104,7 +104,7 @@ def _pretraining(
 
 
 def make_task(
-    model: "NetworkEstimator", plan: Plan, coding: Coding, inputs: Rows
+    model: NetworkEstimator, plan: Plan, coding: Coding, inputs: Rows
 ) -> tuple[NetworkTask, list[Part]]:
     """The task of fine-tuning, and the runs before it. `inputs` are all rows, labelled or not."""
     network = model._structure(coding)
@@ -119,7 +119,7 @@ def make_task(
 
 
 def noise_for(
-    model: "NetworkEstimator", task: NetworkTask, settings: Settings, width: int, n_rows: int
+    model: NetworkEstimator, task: NetworkTask, settings: Settings, width: int, n_rows: int
 ) -> Noise:
     """The plan's noise, suited to the user's arguments and to the fit's size."""
     noise, batch_size = task.noise, settings.batch_size
@@ -137,7 +137,7 @@ def noise_for(
     )
 
 
-def augmented(model: "NetworkEstimator", coding: Coding, rows: Rows) -> Rows:
+def augmented(model: NetworkEstimator, coding: Coding, rows: Rows) -> Rows:
     if model.augment is None:
         return rows
     augment = sparing_targets(coding.around(model.augment), coding.book.n_units)
@@ -145,7 +145,7 @@ def augmented(model: "NetworkEstimator", coding: Coding, rows: Rows) -> Rows:
 
 
 def fit_settings(
-    model: "NetworkEstimator", plan: Plan, task: NetworkTask, split: Split, rows: Rows
+    model: NetworkEstimator, plan: Plan, task: NetworkTask, split: Split, rows: Rows
 ) -> Settings:
     """`rows` are those of `split.train`, and any that were held out of the user's."""
     usual = plan.batch_size if len(rows) > _PLENTY else plan.batch_size // 2

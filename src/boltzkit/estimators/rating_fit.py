@@ -60,7 +60,7 @@ def gather_rows(
     return RatingRows(starts, columns[order], levels[order]), order
 
 
-def _hold_out(model: "RatingRBM", ratings: RatingRows, groups: Indices | None, key: int) -> Split:
+def _hold_out(model: RatingRBM, ratings: RatingRows, groups: Indices | None, key: int) -> Split:
     n_ratings = ratings.n_ratings
     if model.validation_fraction != "auto":
         n_wanted = splitting.held_out_count(n_ratings, model.validation_fraction)
@@ -70,7 +70,7 @@ def _hold_out(model: "RatingRBM", ratings: RatingRows, groups: Indices | None, k
     return Split(*ratings.part(is_held)) if is_held.any() else Split(ratings)
 
 
-def _batch_size(model: "RatingRBM", ratings: RatingRows, n_columns: int) -> int:
+def _batch_size(model: RatingRBM, ratings: RatingRows, n_columns: int) -> int:
     # With several ratings for each column in a batch, Adam's pass over all weights costs little.
     size = min(_RATINGS_PER_COLUMN * n_columns, _MOST_BATCH_RATINGS)
     n_batches = max(ratings.n_ratings // size, _FEWEST_BATCHES)
@@ -89,7 +89,7 @@ def _check_memory(coding: RatingCoding, n_hidden: int, ratings: RatingRows, batc
 
 
 def _settings(
-    model: "RatingRBM", task: RatingTask, split: Split, ratings: RatingRows, batch_size: int
+    model: RatingRBM, task: RatingTask, split: Split, ratings: RatingRows, batch_size: int
 ) -> Settings:
     n_held = ratings.n_ratings - split.train.n_ratings
     is_scarce = n_held > 0 and ratings.n_ratings < _SCARCE_RATINGS
@@ -126,7 +126,7 @@ def _with_more(
 
 
 def prepare(
-    model: "RatingRBM", pairs: Any, stars: Any, valid: tuple[Any, Any] | None, groups: Any, key: int
+    model: RatingRBM, pairs: Any, stars: Any, valid: tuple[Any, Any] | None, groups: Any, key: int
 ) -> Job:
     ids, names = (Ids(), Ids()), frame_names(pairs)
     users, items, stars, is_rated = read_rated(pairs, stars, ids, learn=True)

@@ -81,7 +81,7 @@ def split_rows(model: Estimator, rows: Rows, valid: Rows | None, groups: Any, ke
     return Split(train, held_out)
 
 
-def make_task(model: "RBM", layers: Restricted, batch_size: int, **level: Any) -> RBMTask:
+def make_task(model: RBM, layers: Restricted, batch_size: int, **level: Any) -> RBMTask:
     n_visible, n_hidden = layers.n_visible, layers.n_hidden
     method = methods.choose(model, layers, chains_for(model))
     n_chains = method.n_chains
@@ -101,11 +101,11 @@ def batch_size_for(model: Estimator, n_rows: float = math.inf) -> int:
     return int(min(given(model.batch_size, _BATCH_SIZE), n_rows))
 
 
-def _sweeps(model: "RBM", automatic: tuple[int, int]) -> tuple[int, int]:
+def _sweeps(model: RBM, automatic: tuple[int, int]) -> tuple[int, int]:
     return automatic if model.n_gibbs_steps == "auto" else (model.n_gibbs_steps,) * 2
 
 
-def fit_settings(model: "RBM", task: RowTask, split: Split, rows: Rows) -> Settings:
+def fit_settings(model: RBM, task: RowTask, split: Split, rows: Rows) -> Settings:
     """`rows` are all of the user's, and `split.train` may have been cut down or augmented."""
     encores = []
     if model.augment is not None:
@@ -142,7 +142,7 @@ def fit_settings(model: "RBM", task: RowTask, split: Split, rows: Rows) -> Setti
     )  # fmt: skip
 
 
-def online_settings(model: "RBM", layers: Restricted, n_rows_seen: int) -> Settings:
+def online_settings(model: RBM, layers: Restricted, n_rows_seen: int) -> Settings:
     decay = _weight_decay(layers, float(np.clip(n_rows_seen, 1000, 10_000)))
     rate = given(model.learning_rate, _rate(layers) / 2)
     return Settings(

@@ -73,7 +73,7 @@ def _shares(task: StackTask, numbers: list[int], total: float) -> Any:
 
 
 def _greedy_parts(
-    model: "StackEstimator", coding: Coding, task: StackTask, supply: Supply, total: float
+    model: StackEstimator, coding: Coding, task: StackTask, supply: Supply, total: float
 ) -> list[Part]:
     layers, parts = model._coded_layers(coding), []
     numbers = [k for k in range(1, len(layers) + 1) if k != task.model.shared]
@@ -98,7 +98,7 @@ def _greedy_parts(
     return parts
 
 
-def stack_job(model: "StackEstimator", coding: Coding, supply: Supply, job: Job) -> Job:
+def stack_job(model: StackEstimator, coding: Coding, supply: Supply, job: Job) -> Job:
     """`job` is the fine-tuning alone."""
     task, settings = job.task, job.settings
     assert isinstance(task, StackTask)

@@ -42,7 +42,7 @@ class Step:
 class Stream:
     """With `learn`, the model itself takes a `partial_fit` step on each stretch of frames."""
 
-    def __init__(self, model: "Forecaster", learn: bool) -> None:
+    def __init__(self, model: Forecaster, learn: bool) -> None:
         self._model, self._learns, self._follower = model, learn, model._follower()
         self._no_inputs = model._tensor(np.zeros((1, 0)))
         self._seen: list[tuple[NDArray[np.float32], NDArray[np.float32]]] = []

@@ -29,10 +29,10 @@ class Passes:
     n_all: float
 
     @classmethod
-    def over(cls, rows: Rows) -> "Passes":
+    def over(cls, rows: Rows) -> Passes:
         return cls(rows, ranks.team().total(rows.n_effective))
 
-    def dealt(self, rank: int, size: int) -> "Passes":
+    def dealt(self, rank: int, size: int) -> Passes:
         return Passes(self.rows.dealt(rank, size), self.n_all)
 
     def __len__(self) -> int:

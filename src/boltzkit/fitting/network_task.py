@@ -37,7 +37,7 @@ def _shuffled(rows: Rows) -> Rows:
 class _Outputs:
     """Worked out anew for each pass, a block at a time."""
 
-    task: "NetworkTask"
+    task: NetworkTask
     rows: Rows
     layer: int | None
 

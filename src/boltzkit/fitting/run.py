@@ -42,7 +42,7 @@ class Fit:
 
     def __init__(
         self, task: Task, split: Split, settings: Settings, key: int, started: float,
-        save: Callable[["Fit"], None] | None = None, show: Show | None = None,
+        save: Callable[[Fit], None] | None = None, show: Show | None = None,
     ) -> None:  # fmt: skip
         self._team = team = ranks.team()
         settings = replace(settings, **team.first({k: getattr(settings, k) for k in _AGREED}))

@@ -43,7 +43,7 @@ def _records(path: Path) -> list[tuple[str, str]]:
     return bare if len({len(letters) for _, letters in bare}) == 1 else cleaned
 
 
-def _alphabet(letters: "np.ndarray") -> str:
+def _alphabet(letters: np.ndarray) -> str:
     symbols, counts = np.unique(letters[~np.isin(letters, list("-N"))], return_counts=True)
     total = max(1, int(counts.sum()))
     share = {a: counts[np.isin(symbols, list(a))].sum() / total for a in (_DNA, _RNA)}

@@ -33,7 +33,7 @@ def inert(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
-def as_labels(text: "pd.Series[Any]", is_gap: Any = None) -> "pd.Series[Any]":
+def as_labels(text: pd.Series[Any], is_gap: Any = None) -> pd.Series[Any]:
     """Among labels, None is one. So is NA among other pairs of capitals, as in country codes."""
     is_gap = text.isin(MISSING) if is_gap is None else is_gap
     if is_gap.any():
@@ -46,12 +46,12 @@ def as_labels(text: "pd.Series[Any]", is_gap: Any = None) -> "pd.Series[Any]":
     return text.mask(is_quoted, text[is_quoted].map(restore)) if is_quoted.any() else text
 
 
-def _numbers(text: "pd.Series[Any]") -> "pd.Series[Any]":
+def _numbers(text: pd.Series[Any]) -> pd.Series[Any]:
     plain = text.str.lower().replace({"true": "1", "false": "0"})
     return pd.to_numeric(plain.str.replace(",", ".").str.replace("\u2212", "-"), errors="coerce")
 
 
-def _is_mostly_numbers(cells: "pd.Series[Any]", is_gap: Any) -> bool:
+def _is_mostly_numbers(cells: pd.Series[Any], is_gap: Any) -> bool:
     """Going by 1,000 cells, where a number may be grouped or have a unit."""
     places = np.flatnonzero(cells.notna() & ~is_gap)
     probe = pd.Series(
@@ -63,9 +63,7 @@ def _is_mostly_numbers(cells: "pd.Series[Any]", is_gap: Any) -> bool:
     return bool(2 * (is_dressed | _numbers(probe).notna()).sum() >= max(1, len(probe)))
 
 
-def as_numbers(
-    cells: "pd.Series[Any]", where: str, first_line: int, decimal: str
-) -> "pd.Series[Any]":
+def as_numbers(cells: pd.Series[Any], where: str, first_line: int, decimal: str) -> pd.Series[Any]:
     """A column of text as numbers, if that is what it mostly holds."""
     if not _is_mostly_numbers(cells, is_gap := cells.isin(MISSING)):
         return as_labels(cells, is_gap)
@@ -99,7 +97,7 @@ def as_numbers(
     return numbers.astype("boolean") if is_boolean else numbers
 
 
-def plainest(column: "pd.Series[Any]") -> Any:
+def plainest(column: pd.Series[Any]) -> Any:
     """Only text, dates, and integers and booleans with gaps need pandas's own types."""
     if column.dtype.kind == "f":
         return column.to_numpy(column.dtype.type, na_value=np.nan)

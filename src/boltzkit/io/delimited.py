@@ -59,7 +59,7 @@ def _name_columns(layout: Layout, seen: Mapping[int, list[str]], name: str) -> d
 
 def _read_cells(
     file: BinaryIO, name: str, layout: Layout, verbatim: Verbatim
-) -> tuple[dict[int, Name], dict[int, "pd.Series[Any]"]]:
+) -> tuple[dict[int, Name], dict[int, pd.Series[Any]]]:
     seen = pieces.first_cells(file, layout)
     names = _name_columns(layout, seen, name)
     used = [n for n in names if seen[n] or (layout.header and layout.header[n])]
@@ -78,7 +78,7 @@ def _read_cells(
     return names, columns
 
 
-def _refuse_footer(first: "pd.Series[Any]", name: str) -> None:
+def _refuse_footer(first: pd.Series[Any], name: str) -> None:
     if str(label := first.iloc[-1]).strip(" :").lower() in _FOOTERS and (first == label).sum() == 1:
         raise ValueError(
             f"{name} ends with a row labelled {label!r}, which is not data. Remove it."

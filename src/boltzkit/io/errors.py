@@ -10,7 +10,7 @@ def parsing(name: Any, what: str) -> Iterator[None]:
     """Around a library's call. Parsers raise errors of every class on a damaged file."""
     try:
         yield
-    except (MemoryError, PermissionError):
+    except MemoryError, PermissionError:
         raise
     except UnicodeDecodeError as error:
         raise ValueError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error

@@ -24,7 +24,7 @@ from boltzkit.storage.atomic import replacing
 _DIGITS = 6
 
 
-def _guesses(before: "pd.Series[Any]", after: "pd.Series[Any]") -> list[Any]:
+def _guesses(before: pd.Series[Any], after: pd.Series[Any]) -> list[Any]:
     """The values in a column's gaps. Real ones keep six digits of the column's spread."""
     guesses = after[before.isna().to_numpy()].tolist()
     if after.dtype.kind != "f" or not 0 < (spread := float(after.std())) < math.inf:

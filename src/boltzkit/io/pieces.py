@@ -47,7 +47,7 @@ class _Numbers:
         self._bytes, self._type = bytearray(), np.dtype(np.int64)
         self._is_whole, self.is_faithful = is_whole, True
 
-    def add(self, piece: "pd.Series[Any]") -> None:
+    def add(self, piece: pd.Series[Any]) -> None:
         kinds = piece.dtype.kind + self._type.kind * bool(self._bytes)
         if not (set(kinds) <= set("if") or kinds in ("b", "bb", "u", "uu")):
             self.is_faithful = False
@@ -62,7 +62,7 @@ class _Numbers:
     def _values(self) -> Any:
         return np.frombuffer(self._bytes, self._type)
 
-    def finish(self) -> "pd.Series[Any]":
+    def finish(self) -> pd.Series[Any]:
         """Gaps leave whole numbers whole."""
         column = pd.Series(self._values(), copy=False)
         if self._is_whole and self._type.kind == "f":
@@ -77,12 +77,12 @@ class _Texts:
     def __init__(self) -> None:
         self._pieces, self.is_faithful = list["pd.Series[Any]"](), True
 
-    def add(self, piece: "pd.Series[Any]") -> None:
+    def add(self, piece: pd.Series[Any]) -> None:
         self.is_faithful &= pd.api.types.infer_dtype(piece) == "string" or bool(piece.isna().all())
         if self.is_faithful:
             self._pieces.append(piece.astype("string").str.strip())
 
-    def finish(self) -> "pd.Series[Any]":
+    def finish(self) -> pd.Series[Any]:
         return pd.concat(self._pieces or [pd.Series([], dtype="string")], ignore_index=True)
 
 

@@ -19,24 +19,24 @@ _NAME = re.compile(r"(date|time|date[ _]?time|time[ _]?stamp)( ?[(\[].*)?", re.I
 _PROBED = 20
 
 
-def _starts_as(column: "pd.Series[Any]", pattern: re.Pattern[str]) -> bool:
+def _starts_as(column: pd.Series[Any], pattern: re.Pattern[str]) -> bool:
     probe = column.dropna().iloc[:_PROBED]
     return len(probe) > 0 and all(pattern.fullmatch(str(cell)) for cell in probe)
 
 
-def is_dates(column: "pd.Series[Any]") -> bool:
+def is_dates(column: pd.Series[Any]) -> bool:
     if column.dtype.kind != "O" or column.dtype.name == "category":
         return column.dtype.kind == "M"
     return _starts_as(column, _DATE)
 
 
-def is_clock(column: "pd.Series[Any]") -> bool:
+def is_clock(column: pd.Series[Any]) -> bool:
     """Dates, or rising numbers under a name such as `time`."""
     is_named = column.dtype.kind in "iuf" and _NAME.fullmatch(str(column.name))
     return bool(is_named and column.is_monotonic_increasing) or is_dates(column)
 
 
-def _readings(column: "pd.Series[Any]") -> dict[str, "pd.Series[Any]"]:
+def _readings(column: pd.Series[Any]) -> dict[str, pd.Series[Any]]:
     """The ways to read a column as times. 01/02/2024 has two."""
     if column.dtype.kind in "iufMm":
         return {"": column} if column.notna().all() else {}
@@ -53,8 +53,8 @@ def _readings(column: "pd.Series[Any]") -> dict[str, "pd.Series[Any]"]:
 
 
 def read_times(
-    column: "pd.Series[Any]", owners: Any, is_named: bool
-) -> tuple["pd.Series[Any] | None", tuple[str, ...]]:
+    column: pd.Series[Any], owners: Any, is_named: bool
+) -> tuple[pd.Series[Any] | None, tuple[str, ...]]:
     """The times and some notes. Of two readings, the one in which the rows are closer in time."""
     if not (readings := _readings(column)):
         problem = (

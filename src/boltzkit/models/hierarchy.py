@@ -43,7 +43,7 @@ class Tally(NamedTuple):
         means = firsts / counts.clamp(min=1)
         return cls(counts, means, (seconds - firsts * means).clamp(min=0))
 
-    def take(self, classes: Tensor | slice) -> "Tally":
+    def take(self, classes: Tensor | slice) -> Tally:
         return Tally(*(part[classes] for part in self))
 
 
@@ -55,7 +55,7 @@ class NormalGamma(NamedTuple):
     shapes: Tensor
     rates: Tensor
 
-    def given(self, seen: Tally) -> "NormalGamma":
+    def given(self, seen: Tally) -> NormalGamma:
         counts, gap = self.counts + seen.counts, seen.means - self.means
         surprise = seen.scatters + self.counts * seen.counts / counts * gap.square()
         means = self.means + seen.counts / counts * gap

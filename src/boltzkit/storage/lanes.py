@@ -31,7 +31,7 @@ class Windows(NamedTuple):
     is_start: NDArray[np.bool_]
     n_context: Indices | int = 0
 
-    def padded(self, window: int) -> "Windows":
+    def padded(self, window: int) -> Windows:
         spare = (0, 0), (0, window - self.frames.shape[1]), (0, 0)
         return self._replace(frames=np.pad(self.frames, spare), inputs=np.pad(self.inputs, spare))
 

@@ -8,12 +8,10 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -35,23 +33,23 @@ class Team:
         """The updates in an epoch, each of which takes a batch on every rank."""
         return self.total(n_own) / (batch_size * self.size)
 
-    def gather(self, item: Item) -> list[Item]:
+    def gather[Item](self, item: Item) -> list[Item]:
         items = [item] * self.size
         if self.size > 1:
             _distributed().all_gather_object(items, item, _host_group())
         return items
 
-    def first(self, item: Item) -> Item:
+    def first[Item](self, item: Item) -> Item:
         items = [item]
         if self.size > 1:
             _distributed().broadcast_object_list(items, 0, _host_group())
         return items[0]
 
-    def copy_first(self, tensors: Iterable["Tensor"]) -> None:
+    def copy_first(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
             _distributed().broadcast(tensor, 0, _group_for(tensor))
 
-    def average(self, tensor: "Tensor") -> None:
+    def average(self, tensor: Tensor) -> None:
         """In place, with every row of the data counting the same. All ranks get the same bits."""
         if self.size > 1:
             tensor *= self.share or 1 / self.size
@@ -90,7 +88,7 @@ def _host_group() -> Any:
     return _host_group_of(_distributed().group.WORLD)
 
 
-def _group_for(tensor: "Tensor") -> Any:
+def _group_for(tensor: Tensor) -> Any:
     return _host_group() if tensor.is_cpu else None
 
 

@@ -3,14 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from boltzkit.kernels.draws import NEVER
 
-Kind = TypeVar("Kind", bound="Units")
 # A kind of run from `kernels.draws`, and how many units it covers.
 Run = tuple[int, int]
 
@@ -77,14 +76,14 @@ class Units(ABC):
         """One frame as the sweep kernel draws it. Units with no runs are swept in PyTorch."""
         return []
 
-    def parts(self, n_units: int) -> list[tuple["Units", slice]]:
+    def parts(self, n_units: int) -> list[tuple[Units, slice]]:
         """The units of each type in a frame, and their places."""
         return [(self, slice(0, n_units))]
 
-    def map_parts(self, change: Callable[["Units"], "Units"]) -> "Units":
+    def map_parts(self, change: Callable[[Units], Units]) -> Units:
         return change(self)
 
-    def find(self, kind: type[Kind], n_units: int) -> tuple[Kind, slice] | None:
+    def find[Kind: Units](self, kind: type[Kind], n_units: int) -> tuple[Kind, slice] | None:
         return next(((u, at) for u, at in self.parts(n_units) if isinstance(u, kind)), None)
 
     @property
@@ -92,5 +91,5 @@ class Units(ABC):
         """Some units differ by row. The rows of a field are shared among theirs, by `by_row`."""
         return 1
 
-    def take(self, rows: Tensor | slice) -> "Units":
+    def take(self, rows: Tensor | slice) -> Units:
         return self
