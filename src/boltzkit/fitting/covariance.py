@@ -40,7 +40,7 @@ def _folds(values: Tensor, weights: Tensor) -> list[Tensor]:
     n_folds = min(_FOLDS, len(values))
     cuts = [-(-fold * len(values) // n_folds) for fold in range(1, n_folds)]
     cuts = cuts if values.shape[1] <= _WIDE else cuts[:1]
-    return list(map(_scatter, values.tensor_split(cuts), weights.tensor_split(cuts), strict=False))
+    return list(map(_scatter, values.tensor_split(cuts), weights.tensor_split(cuts), strict=True))
 
 
 def _choose_ridge(folds: list[Tensor]) -> float:
