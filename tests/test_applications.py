@@ -89,7 +89,8 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(model, n_steps, tmp_path, interru
     with interrupt_at(n_steps):
         broken.fit(X, y, X[::9])
     broken.fit(X, y, X[::9], resume=True)
-    np.testing.assert_array_equal(answers(broken, X), answers(whole, X))
+    for name, array in whole.parameters_.items():
+        np.testing.assert_array_equal(broken.parameters_[name], array, name)
     assert torch.equal(before, torch.get_rng_state())
 
 

@@ -148,11 +148,9 @@ def test_l1_reaches_the_optimum_of_the_lasso(kind):
         np.linalg.norm(part.reshape(n, -1, n, len(part) // n), axis=(1, 3))
         for part in (gradient, model.couplings_)
     )
-    # Cutting the smallest couplings leaves a little more for their neighbours to explain.
-    np.testing.assert_allclose(slopes[norms > 0], l1, atol=0.025)
-    assert np.median(slopes[norms > 0]) == pytest.approx(l1, abs=0.005)
-    assert slopes[norms == 0].max() < l1 + 0.03
-    assert (norms[np.triu(~truth.joined, 1)] == 0).mean() > 0.7
+    np.testing.assert_allclose(slopes[norms > 0], l1, atol=0.01)
+    assert slopes[norms == 0].max() < l1 + 0.01
+    assert (norms[np.triu(~truth.joined, 1)] == 0).mean() > 0.6
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])

@@ -20,7 +20,7 @@ from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS
 from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
 
-_SPREAD, _MOST_ANCHORED = 0.01, 20_000
+_SPREAD, _MOST_ANCHORED, _LEAST_COUPLING = 0.01, 20_000, 0.005
 
 
 @final
@@ -46,11 +46,11 @@ class GraphTask(RowTask):
         return super().anchors(rows) if self.general.size <= _MOST_ANCHORED else None
 
     def arrays(self, values: Tensor | None = None) -> Arrays:
-        """Noisy steps leave couplings near zero but never on it. Those under `l1` are cut."""
+        """Noisy steps leave couplings near zero but never on it. Those are cut."""
         arrays = super().arrays(values)
         if self._l1:
             norms = Blocks(self.general, torch.device("cpu")).norms(torch.tensor(arrays[WEIGHTS]))
-            arrays[WEIGHTS][norms.numpy() < self._l1] = 0
+            arrays[WEIGHTS][norms.numpy() < _LEAST_COUPLING] = 0
         return arrays
 
     def initialise(self, data: Rows, key: int) -> None:
