@@ -14,6 +14,13 @@ from numpy.typing import NDArray
 from sklearn.neural_network import BernoulliRBM
 
 
+def drop_blas_overrides() -> None:
+    """They can slow scikit-learn. NumPy has read them already, so start again without them."""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    if len(clean) < len(os.environ):
+        os.execve(sys.executable, sys.orig_argv, clean)
+
+
 def run(parts: Mapping[str, Callable[[Path], None]], description: str | None) -> None:
     """Run the parts that the command line names, or all of them."""
     parser = argparse.ArgumentParser(description=description)
@@ -22,10 +29,7 @@ def run(parts: Mapping[str, Callable[[Path], None]], description: str | None) ->
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {' '.join(unknown)}")
-    if overrides := [name for name in os.environ if name.startswith("OPENBLAS_")]:
-        # They can slow scikit-learn, and NumPy has read them already.
-        clean = {name: value for name, value in os.environ.items() if name not in overrides}
-        os.execve(sys.executable, sys.orig_argv, clean)
+    drop_blas_overrides()
     for name in arguments.parts or parts:
         parts[name](arguments.data)
 
