@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import fft
 from torch import Tensor
 
 from boltzkit.inference import sampling
@@ -59,8 +58,8 @@ def autocorrelation_time(traces: Doubles) -> float:
     (within, overall), n_times = _variances(traces), traces.shape[1]
     if overall == 0:
         return 1.0
-    spectra = np.abs(fft.rfft(traces - traces.mean(1, keepdims=True), 2 * n_times)) ** 2
-    covariances = fft.irfft(spectra.mean(0))[: n_times - n_times % 2] / (n_times - 1)
+    spectra = np.abs(np.fft.rfft(traces - traces.mean(1, keepdims=True), 2 * n_times)) ** 2
+    covariances = np.fft.irfft(spectra.mean(0))[: n_times - n_times % 2] / (n_times - 1)
     pairs = (1 - (within - covariances) / overall).reshape(-1, 2).sum(1)
     return max(1.0, 2 * float(np.minimum.accumulate(pairs).clip(min=0).sum()) - 1)
 

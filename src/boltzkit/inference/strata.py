@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from boltzkit.inference import annealing
@@ -38,20 +37,26 @@ def leading_directions(rows: Tensor, key: int) -> Tensor:
     return basis.to(rows)
 
 
+def _distances(places: ArrayLike, centres: Doubles) -> Doubles:
+    from scipy.spatial.distance import cdist  # Slow to import, and few models have strata.
+
+    return cdist(places, centres)
+
+
 def _centres(places: Doubles) -> Doubles:
     """k-means from the points furthest apart, so that no far cluster is left without one."""
     centres = places[:1]
-    while len(centres) < _REGIONS and (gaps := cdist(places, centres).min(1)).any():
+    while len(centres) < _REGIONS and (gaps := _distances(places, centres).min(1)).any():
         centres = np.vstack([centres, places[gaps.argmax()]])
     for _ in range(5):
-        nearest = cdist(places, centres).argmin(1)
+        nearest = _distances(places, centres).argmin(1)
         centres = np.stack([places[nearest == k].mean(0) for k in np.unique(nearest)])
     return centres
 
 
 def _merged(starts: Numbers, ends: Numbers, centres: Doubles) -> Numbers:
     """The cluster of each region. One that loses its chains joins the one that most go to."""
-    owners, distances = np.arange(len(centres)), cdist(centres, centres)
+    owners, distances = np.arange(len(centres)), _distances(centres, centres)
     while len(names := np.unique(owners)) > 1:
         members = owners[:, None] == names
         flows = members[starts].T @ members[ends].astype(float)
@@ -76,7 +81,7 @@ class Strata:
     bases: Sequence[Base] = ()
 
     def regions(self, chains: Chains) -> Numbers:
-        return cdist((chains.states[VISIBLE] @ self.directions).cpu(), self.centres).argmin(1)
+        return _distances((chains.states[VISIBLE] @ self.directions).cpu(), self.centres).argmin(1)
 
     def anneal(self, number: int, key: int, n_steps: int, n_chains: int) -> tuple[Doubles, Chains]:
         """Log weights whose mean estimates one cluster's part of Z, and the chains."""

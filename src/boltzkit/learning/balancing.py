@@ -7,7 +7,7 @@ maximum likelihood along the leading directions put the shares right, and change
 
 import numpy as np
 import torch
-from scipy import optimize, special
+from scipy import special
 from torch import Tensor
 
 from boltzkit.inference.annealing import Doubles
@@ -33,6 +33,7 @@ def cost_range(machine: Machine) -> tuple[float, float]:
 
 def _tilt(offsets: Doubles, log_weights: Doubles) -> Doubles:
     """The change that brings weighted samples, at these `offsets` from the data's mean, onto it."""
+    from scipy import optimize  # Slow to import, and few fits need it.
 
     def loss(tilt: Doubles) -> tuple[float, Doubles]:
         logs = offsets @ tilt + log_weights - log_weights.max()
