@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from boltzkit.cli import main
+from boltzkit import cli
 from boltzkit.fitting import run as fitting
 from boltzkit.kernels.parallel import threads
 from boltzkit.learning.adam import Adam
@@ -79,10 +79,9 @@ def run(tmp_path, monkeypatch, capsys):
 
     def call(line, status=0):
         capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main(shlex.split(line))
+        ended = cli.run(shlex.split(line))
         printed = capsys.readouterr()
-        assert ended.value.code == status, f"{line}\n{printed.err}"
+        assert ended == status, f"{line}\n{printed.err}"
         return printed
 
     return call

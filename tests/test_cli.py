@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -77,6 +78,26 @@ def test_help_loads_no_heavy_library():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numba", "numpy", "sklearn", "pandas", "matplotlib"}
+
+
+def test_a_process_that_leaves_early_keeps_its_output_its_status_and_its_exit_handlers():
+    script = """
+import atexit
+from boltzkit.cli.process import run_alone
+
+def work():
+    import numpy.testing
+    assert "assert_equal" not in vars(numpy.testing)
+    from numpy.testing import assert_equal
+    atexit.register(print, "last", end="")
+    print("first", end=" ")
+    return 3
+
+run_alone(work)
+"""
+    env = os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=env)
+    assert (done.returncode, done.stdout, done.stderr) == (3, "first last", "")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import boltzkit as bk
-from boltzkit.cli import main
+from boltzkit import cli
 from boltzkit.fitting import run as fitting
 from tests.oracle import digits
 
@@ -31,7 +32,9 @@ def test_a_hundred_kills_lose_no_model(run, monkeypatch):
     line = f"fit digits.npy --hidden 6 --epochs 6 --resume -o {MODEL}"
 
     def start():
-        child = multiprocessing.get_context("fork").Process(target=main, args=(line.split(),))
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: sys.exit(cli.run(line.split()))
+        )
         child.start()
         return child
 

@@ -5,6 +5,7 @@ from typing import Any
 import typer
 
 from boltzkit.cli.commands import generating, inspecting, predicting, scoring, tours, training
+from boltzkit.cli.process import with_libraries
 
 app = typer.Typer(
     help="""Boltzmann machines that need no tuning and report a real likelihood.
@@ -29,4 +30,4 @@ _PANELS: dict[str, list[Any]] = {
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(rich_help_panel=_panel)(with_libraries(_command))
