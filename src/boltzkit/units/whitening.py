@@ -19,8 +19,9 @@ def staged_product(values: Tensor, matrices: Tensor, stages: Tensor | None) -> T
         for stage in range(len(matrices) - 1):
             result = torch.where(stages == stage, product(values, matrices[stage]), result)
     elif stages is not None:
-        for stage in stages[stages < len(matrices) - 1].unique().tolist():
-            rows = (stages[:, 0] == stage).expand(len(values)).nonzero()[:, 0]
+        numbers = stages.numpy()[:, 0].repeat(len(values) // len(stages))
+        for stage in set(numbers[numbers < len(matrices) - 1].tolist()):
+            rows = torch.from_numpy((numbers == stage).nonzero()[0])
             result = result.index_copy(0, rows, product(values[rows], matrices[stage]))
     return result
 
@@ -104,6 +105,7 @@ class Whitening:
         return (basis.mT * is_used[:, :, None]).to(self.matrices.dtype).contiguous(), volume
 
     def map_rows(self, change: Callable[[Tensor], Tensor]) -> Self:
-        if self.shift is None or self.stages is None:
+        if self.shift is None:
             return self
-        return replace(self, shift=change(self.shift), stages=change(self.stages))
+        stages = None if self.stages is None else change(self.stages)
+        return replace(self, shift=change(self.shift), stages=stages)
