@@ -86,9 +86,6 @@ import atexit
 from boltzkit.cli.process import run_alone
 
 def work():
-    import numpy.testing
-    assert "assert_equal" not in vars(numpy.testing)
-    from numpy.testing import assert_equal
     atexit.register(print, "last", end="")
     print("first", end=" ")
     return 3

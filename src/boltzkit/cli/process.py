@@ -7,36 +7,9 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
-# Each is imported by its own package, takes long, and is of no use to a command.
-_UNUSED = {"torch._meta_registrations", "numpy.f2py", "numpy.testing"}
 _LIBRARIES = "boltzkit.estimators.base", "boltzkit.cli.writing"
-
-
-class _Postponed(SourceFileLoader):
-    """Runs a module when a name is first wanted of it.
-
-    importlib's LazyLoader would run it when PyTorch asks every module for its file.
-    """
-
-    def exec_module(self, module: ModuleType) -> None:
-        def wake(name: str) -> Any:
-            del vars(module)["__getattr__"]
-            SourceFileLoader.exec_module(self, module)
-            return getattr(module, name)
-
-        vars(module)["__getattr__"] = wake
-
-
-class _Postponer:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _UNUSED else None
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Postponed(name, spec.loader.path)
-        return spec
 
 
 def with_libraries[**Options](command: Callable[Options, None]) -> Callable[Options, None]:
@@ -65,7 +38,6 @@ def run_alone(work: Callable[[], int]) -> NoReturn:
         os._exit(status)
 
     gc.disable()
-    sys.meta_path.insert(0, _Postponer())
     try:
         status = work()
     except SystemExit as ended:
