@@ -14,11 +14,12 @@ from boltzkit.inference.rounding import FIELD_ERROR, RoundedWeights
 from boltzkit.kernels.compiler import aligned_zeros, padded
 from boltzkit.kernels.draws import NEVER
 from boltzkit.kernels.parallel import crew
-from boltzkit.kernels.row_sums import WORD
-from boltzkit.kernels.sweep import GROUP, sweep
+from boltzkit.kernels.row_sums import GROUP, WORD
+from boltzkit.kernels.sweep import sweep
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 
-_CACHE_BYTES = 2**21
+# The chains that take each strip of weights in turn have at most this many units in all.
+_GROUP_UNITS = 2**20
 _ONE_SWEEP = steady(1)
 _NO_TOTALS, _NO_BASIS = np.zeros((1, 0), np.float32), np.zeros((1, 0, 0, 0), np.float32)
 
@@ -70,10 +71,6 @@ class CompiledChains(Chains):
             for k, (n_frames, n_units) in enumerate(self._layout.shapes)
         ]
 
-    @property
-    def packed_weights(self) -> NDArray[np.int16]:
-        return self._weights.packed
-
     def state_rows(self, layer: int, width: int) -> Array:
         return self._all_states[:, self._layout.starts[layer] :][:, :width]
 
@@ -116,8 +113,7 @@ class CompiledChains(Chains):
     def _memory_for(self, n_threads: int) -> tuple[Array, Integers, Array]:
         if n_threads not in self._memory:
             width = self._layout.width
-            is_large = self._weights.packed.nbytes > _CACHE_BYTES * len(self._weights.steps)
-            group = max(1, min(GROUP, 2**20 // width)) if is_large else 1
+            group = max(1, min(GROUP, len(self.streams), _GROUP_UNITS // width))
             n_valued = group + 1 if len(self._layout.runs) else 0
             # The margins keep threads clear of each other's cache lines.
             self._memory[n_threads] = (

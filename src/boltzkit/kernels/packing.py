@@ -1,4 +1,8 @@
-"""Weights rounded to 16-bit integers, in both layouts, which halves what a sweep has to read."""
+"""Weights rounded to 16-bit integers, in both layouts, which halves what a sweep has to read.
+
+A packed matrix is cut into strips of columns. Each strip lies in one piece, so that it stays in
+the cache while many chains pick rows from it, and is as wide as a power of two.
+"""
 
 from typing import Any
 
@@ -19,13 +23,13 @@ from boltzkit.kernels.functions import ROUNDER
 from boltzkit.kernels.parallel import crew, spread
 from boltzkit.kernels.simd import (
     LANES,
+    WIDE,
     absolute,
+    as_matrix,
     convert,
-    load,
     load_first,
     prefetch,
     reinterpret,
-    scratch,
     store,
     transpose_tile,
     where,
@@ -34,6 +38,9 @@ from boltzkit.kernels.simd import (
 
 # A packed row is a whole number of cache lines.
 LINE = 32
+# The widest strip fills half the vector registers, or a quarter with AVX-512.
+STRIP = 256 if WIDE > LANES else 128
+_AHEAD = 4
 
 
 def packed_size(n_rows: int, n_columns: int) -> int:
@@ -42,15 +49,13 @@ def packed_size(n_rows: int, n_columns: int) -> int:
 
 
 @inline
-def reclaim(out: Any, row: int, n_rows: int, width: int) -> None:
-    """Ask early for one row's share of the lines that `pack` will write on this thread.
-
-    Other cores hold them from their last sweep, and give them up slowly.
-    """
-    height, n_lines = -(-n_rows // LINE) * LINE, width // LINE
-    for line in range(n_lines):
-        prefetch(out, row * width + line * LINE, 1)
-        prefetch(out, height * (width + row % LINE * n_lines + line) + row - row % LINE, 1)
+def strip_at(numbers: Any, start: int, height: int, width: int, column: int) -> Any:
+    """The strip that holds `column` of the matrix at `numbers[start]`, and its first column."""
+    lanes = STRIP
+    while (column & -lanes) + lanes > width:
+        lanes >>= 1
+    left = column & -lanes
+    return as_matrix(numbers, start + left * height, height, lanes), left
 
 
 @subroutine
@@ -59,22 +64,28 @@ def _pack_bands(
 ) -> None:
     n_rows, n_columns = weights.shape
     height, width = -(-n_rows // LINE) * LINE, -(-n_columns // LINE) * LINE
-    tile, turned = scratch(LINE, LANES, int32), scratch(LANES, LINE, int32)
     peak = zeros(LANES, float32)
     for top in range(first * LINE, last * LINE, LINE):
-        for left in range(0, n_columns, LANES):
-            for row in range(LINE):
-                count = n_columns - left if top + row < n_rows else 0
-                values = load_first(weights, (min(top + row, n_rows - 1), left), LANES, count)
-                peak = where(absolute(values) > peak, absolute(values), peak)
-                rounded = reinterpret(values * scale + ROUNDER, int32)
-                store(tile, (row, 0), rounded)
-                store(out, (top + row) * width + left, convert(rounded, int16))
-            transpose_tile(tile, (0, 0), turned, (0, 0))
-            transpose_tile(tile, (LANES, 0), turned, (0, LANES))
-            for column in range(LANES):
-                numbers = convert(load(turned, (column, 0), LINE), int16)
-                store(out, height * (width + left + column) + top, numbers)
+        turned, above = strip_at(out, height * width, width, height, top)
+        left = 0
+        while left < n_columns:
+            strip = strip_at(out, 0, height, width, left)[0]
+            count = min(strip.shape[1], n_columns - left)
+            for row in range(top, min(top + LINE, n_rows)):
+                for j in range(0, count, LANES):
+                    prefetch(weights, (row + _AHEAD, left + j), 0)
+                    prefetch(turned, (left + j + row % LANES, top - above), 1)
+                    values = load_first(weights, (row, left + j), LANES, count - j)
+                    peak = where(absolute(values) > peak, absolute(values), peak)
+                    store(
+                        strip,
+                        (row, j),
+                        convert(reinterpret(values * scale + ROUNDER, int32), int16),
+                    )
+            for j in range(0, count, LANES):
+                for row in range(top, top + LINE, LANES):
+                    transpose_tile(strip, (row, j), turned, (left + j, row - above))
+            left += strip.shape[1]
     store(largest, thread * LANES, peak)
 
 

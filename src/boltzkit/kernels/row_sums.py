@@ -1,139 +1,134 @@
-"""Adding up 16-bit rows: those that a set of bits picks out, or each times an amount."""
+"""Adding up packed rows: those that a set of bits picks out, or each times an amount.
+
+A `matrix` is (numbers, start, height, width, step, depth): it is packed from `numbers[start]` on,
+in units of `step`, and no `depth` of its rows overflow 16 bits when added. The functions that add
+take a group of lists, each with its own row of `sums`.
+"""
 
 from typing import Any
 
-from numba import float32, int16
+from numba import float32, int16, uint64
 
 from boltzkit.kernels.compiler import inline, subroutine
-from boltzkit.kernels.packing import LINE
+from boltzkit.kernels.packing import LINE, STRIP, strip_at
 from boltzkit.kernels.simd import (
-    LANES,
-    WIDE,
     absolute,
     convert,
     load,
     lowest_bit,
-    prefetch,
     store,
     to_bits,
     zeros,
 )
 
 WORD = 64
-# The most bits that one list of picks covers.
-CHUNK = 1024
-_CACHED = 2**21
-_TILE = 256 if WIDE > LANES else 128
+# The most bits that one list of picks covers, and the most lists in a group.
+CHUNK, GROUP = 1024, 64
+# A list has the rows to add from its start up, those to subtract from `CHUNK` down, and then how
+# many there are of each.
+N_ADDED, N_TAKEN, LIST = CHUNK, CHUNK + 1, CHUNK + 16
+_SCALED = STRIP // 2
 
 
 @inline
-def list_picks(picked: Any, signs: Any, word: int, first: int, last: int, picks: Any) -> int:
-    """List the set bits from `first` to `last` of `picked[word:]`, and return their number.
-
-    Row 0 of `picks` gets their places, and row 1 gets 1 where `signs` is set and -1 elsewhere.
-    """
-    n_picks = 0
+def list_picks(picked: Any, signs: Any, word: int, first: int, last: int, picks: Any) -> None:
+    """List the set bits from `first` to `last` of `picked[word:]`, to add where `signs` is set."""
+    front, back = 0, CHUNK - 1
     for unit in range(first, last, WORD):
         left, state = picked[word + unit // WORD], signs[word + unit // WORD]
         while left != 0:
             place = lowest_bit(left)
             left &= left - 1
-            picks[0, n_picks], picks[1, n_picks] = unit + place, 2 * ((state >> place) & 1) - 1
-            n_picks += 1
-    return n_picks
-
-
-@inline
-def warm(numbers: Any) -> None:
-    """Fetch rows that other cores wrote. In order they come much faster than as they are picked."""
-    if numbers.shape[0] <= _CACHED:
-        for at in range(0, numbers.shape[0], LINE):
-            prefetch(numbers, at, 0)
+            # Writing to both ends spares a branch that cannot be foreseen.
+            picks[uint64(front)] = picks[uint64(back)] = unit + place
+            is_added = (state >> place) & 1
+            front, back = front + is_added, back + is_added - 1
+    picks[N_ADDED], picks[N_TAKEN] = front, CHUNK - 1 - back
 
 
 def _adder(lanes: int) -> Any:
-    @inline
-    def add(matrix: Any, column: int, picks: Any, n_picks: int, sums: Any, at: int) -> None:
-        numbers, start, width, step, depth = matrix
-        for first in range(0, n_picks, depth):
-            change = zeros(lanes, int16)
-            for n in range(first, min(first + depth, n_picks)):
-                change += load(numbers, start + column + picks[0, n] * width, lanes) * picks[1, n]
-            old = load(sums, at + column, lanes)
-            store(sums, at + column, old + convert(change, float32) * step)
+    @subroutine
+    def add(numbers: Any, at: int, step: float, depth: int, lists: Any, sums: Any, to: int) -> None:
+        for c in range(sums.shape[0]):
+            n_added, n_taken = lists[c, N_ADDED], lists[c, N_TAKEN]
+            while n_added + n_taken > 0:
+                change, more = zeros(lanes, int16), max(0, n_added - depth)
+                for n in range(more, n_added):
+                    change += load(numbers, at + lists[c, uint64(n)] * lanes, lanes)
+                fewer = max(0, n_taken - depth + n_added - more)
+                for n in range(CHUNK - n_taken, CHUNK - fewer):
+                    change -= load(numbers, at + lists[c, uint64(n)] * lanes, lanes)
+                store(sums, (c, to), load(sums, (c, to), lanes) + convert(change, float32) * step)
+                n_added, n_taken = more, fewer
 
     return add
 
 
 # LLVM makes slow code of a vector whose length is not a power of two.
-_add_tile, _add_four, _add_two, _add_line = map(_adder, (_TILE, 4 * LINE, 2 * LINE, LINE))
-
-
-@subroutine
-def add_rows(matrix: Any, columns: Any, picks: Any, n_picks: int, sums: Any, at: int) -> None:
-    """Add a range of `columns` of the picked rows, signed, to `sums[at:]`.
-
-    `matrix` is (numbers, start, width, step, depth): rows of `width` from `numbers[start]` on, in
-    units of `step`, of which no `depth` overflow 16 bits when added.
-    """
-    column, stop = columns
-    while column < stop:
-        if column + _TILE <= stop:
-            _add_tile(matrix, column, picks, n_picks, sums, at)
-            column += _TILE
-        elif column + 4 * LINE <= stop:
-            _add_four(matrix, column, picks, n_picks, sums, at)
-            column += 4 * LINE
-        elif column + 2 * LINE <= stop:
-            _add_two(matrix, column, picks, n_picks, sums, at)
-            column += 2 * LINE
-        else:
-            _add_line(matrix, column, picks, n_picks, sums, at)
-            column += LINE
+_ADDERS = {lanes: _adder(lanes) for lanes in (STRIP, 4 * LINE, 2 * LINE, LINE)}
+_add_strip, _add_four, _add_two, _add_line = (_ADDERS[n] for n in (STRIP, 4 * LINE, 2 * LINE, LINE))
 
 
 @inline
-def list_changes(amounts: Any, first: int, last: int, picks: Any) -> int:
-    """List the places from `first` to `last` whose amount is not zero, and return their number."""
+def add_rows(matrix: Any, lists: Any, sums: Any, to: int) -> None:
+    """Add and subtract the listed rows, into the columns of `sums` from `to` on."""
+    numbers, start, height, width, step, depth = matrix
+    left = 0
+    while left < width:
+        lanes = strip_at(numbers, start, height, width, left)[0].shape[1]
+        at = start + left * height
+        if lanes == STRIP:
+            _add_strip(numbers, at, step, depth, lists, sums, to + left)
+        elif lanes == 4 * LINE:
+            _add_four(numbers, at, step, depth, lists, sums, to + left)
+        elif lanes == 2 * LINE:
+            _add_two(numbers, at, step, depth, lists, sums, to + left)
+        else:
+            _add_line(numbers, at, step, depth, lists, sums, to + left)
+        left += lanes
+
+
+@inline
+def list_changes(amounts: Any, first: int, last: int, picks: Any) -> None:
+    """List the places from `first` to `last` whose amount is not zero."""
     n_picks = 0
     for unit in range(first, last, WORD):
         left = to_bits(absolute(load(amounts, unit, WORD)) > 0)
         while left != 0:
-            picks[n_picks] = unit + lowest_bit(left)
+            picks[uint64(n_picks)] = unit + lowest_bit(left)
             left &= left - 1
             n_picks += 1
-    return n_picks
+    picks[N_ADDED] = n_picks
 
 
 def _scaled_adder(lanes: int) -> Any:
     @inline
     def add(
-        matrix: Any, column: int, picks: Any, n_picks: int, amounts: Any, sums: Any, at: int
+        strip: Any, column: int, step: float, lists: Any, amounts: Any, sums: Any, to: int
     ) -> None:
-        numbers, start, width, step, _ = matrix
-        change = zeros(lanes, float32)
-        for n in range(n_picks):
-            row = load(numbers, start + column + picks[n] * width, lanes)
-            change += convert(row, float32) * amounts[picks[n]]
-        store(sums, at + column, load(sums, at + column, lanes) + change * step)
+        for c in range(sums.shape[0]):
+            change = zeros(lanes, float32)
+            for n in range(lists[c, N_ADDED]):
+                row = uint64(lists[c, n])
+                change += convert(load(strip, (row, column), lanes), float32) * amounts[c, row]
+            store(sums, (c, to), load(sums, (c, to), lanes) + change * step)
 
     return add
 
 
-_SCALED_TILE = _TILE // 2
-_add_scaled_tile, _add_scaled_line = map(_scaled_adder, (_SCALED_TILE, LINE))
+_add_scaled_half, _add_scaled_line = map(_scaled_adder, (_SCALED, LINE))
 
 
 @subroutine
-def add_scaled_rows(
-    matrix: Any, columns: Any, picks: Any, n_picks: int, amounts: Any, sums: Any, at: int
-) -> None:
-    """As `add_rows`, with each picked row times its entry in `amounts`."""
-    column, stop = columns
-    while column < stop:
-        if column + _SCALED_TILE <= stop:
-            _add_scaled_tile(matrix, column, picks, n_picks, amounts, sums, at)
-            column += _SCALED_TILE
+def add_scaled_rows(matrix: Any, lists: Any, amounts: Any, sums: Any, to: int) -> None:
+    """As `add_rows`, with each listed row times its entry in that list's row of `amounts`."""
+    numbers, start, height, width, step, _ = matrix
+    column = 0
+    while column < width:
+        strip, left = strip_at(numbers, start, height, width, column)
+        if strip.shape[1] >= _SCALED:
+            _add_scaled_half(strip, column - left, step, lists, amounts, sums, to + column)
+            column += _SCALED
         else:
-            _add_scaled_line(matrix, column, picks, n_picks, amounts, sums, at)
+            _add_scaled_line(strip, column - left, step, lists, amounts, sums, to + column)
             column += LINE

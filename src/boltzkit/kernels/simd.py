@@ -120,6 +120,11 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Any)
     return builder.bitcast(pointer, vector.as_pointer())
 
 
+def _is_whole(builder: Any, count: Any, vector: Any) -> Any:
+    """Before AVX-512, masked loads and stores are many times slower than plain ones."""
+    return builder.icmp_signed(">=", count, count.type(vector.count))
+
+
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     numbers = ir.VectorType(_INDEX, lanes)(list(range(lanes)))
     return builder.icmp_signed("<", numbers, _repeat(builder, builder.trunc(count, _INDEX), lanes))
@@ -143,9 +148,16 @@ def load_first(_: Any, array: Any, index: Any, lanes: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
         pointer = _address(context, builder, signature, args, vector)
-        mask = _first_lanes(builder, args[3], vector.count)
-        operands = pointer, _INDEX(1), mask, vector(None)
-        return _call_llvm(builder, "masked.load.{}.p0", vector, vector, *operands)
+        result = cgutils.alloca_once(builder, vector)
+        with builder.if_else(_is_whole(builder, args[3], vector), likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(pointer, align=1), result)
+            with part:
+                mask = _first_lanes(builder, args[3], vector.count)
+                operands = pointer, _INDEX(1), mask, vector(None)
+                loaded = _call_llvm(builder, "masked.load.{}.p0", vector, vector, *operands)
+                builder.store(loaded, result)
+        return builder.load(result)
 
     return Vector(array.dtype, lanes.literal_value)(array, index, lanes, types.int64), emit
 
@@ -180,9 +192,7 @@ def store_first(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kind = args[2].type
         pointer = _address(context, builder, signature, args, kind)
-        # Before AVX-512, AMD's masked stores are many times slower than plain ones.
-        is_whole = builder.icmp_signed(">=", args[3], args[3].type(kind.count))
-        with builder.if_else(is_whole, likely=True) as (whole, part):
+        with builder.if_else(_is_whole(builder, args[3], kind), likely=True) as (whole, part):
             with whole:
                 builder.store(args[2], pointer, align=1)
             with part:
@@ -341,6 +351,28 @@ def count_bits(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+def _transposed(builder: Any, tile: list[Any], group: int) -> list[Any]:
+    """Shuffles are cheap within each `group` of lanes, and between whole groups."""
+    half = group // 2
+    firsts = [start + lane for start in range(0, LANES, group) for lane in range(half)]
+    weave = [lane + side for lane in firsts for side in (0, LANES)]
+    for _ in range(group.bit_length() - 1):
+        tile = [
+            _shuffle(builder, tile[row], tile[row + half], [lane + shift for lane in weave])
+            for row in firsts
+            for shift in (0, half)
+        ]
+    while group < LANES:
+        low = [lane - group + LANES if lane & group else lane for lane in range(LANES)]
+        orders = low, [lane + group for lane in low]
+        tile = [
+            _shuffle(builder, tile[row & ~group], tile[row | group], orders[row // group % 2])
+            for row in range(LANES)
+        ]
+        group *= 2
+    return tile
+
+
 @_instruction
 def transpose_tile(_: Any, source: Any, corner: Any, target: Any, target_corner: Any) -> Any:
     """Copy the `LANES` x `LANES` tile at `source[corner]`, transposed, to `target[target_corner]`.
@@ -360,18 +392,31 @@ def transpose_tile(_: Any, source: Any, corner: Any, target: Any, target_corner:
             return [cgutils.pointer_add(builder, start, offset) for offset in offsets]
 
         tile = [builder.load(row, align=1) for row in rows(0)]
-        half = LANES // 2
-        weave = [lane + side for lane in range(half) for side in (0, LANES)]
-        for _round in range(LANES.bit_length() - 1):
-            tile = [
-                _shuffle(builder, tile[row], tile[row + half], [lane + shift for lane in weave])
-                for row in range(half)
-                for shift in (0, half)
-            ]
+        tile = _transposed(builder, tile, 128 // source.dtype.bitwidth)
         for value, row in zip(tile, rows(2), strict=True):
             builder.store(value, row, align=1)
 
     return types.void(source, corner, target, target_corner), emit
+
+
+def _matrix(context: Any, builder: Any, array_type: Any, data: Any, shape: list[Any]) -> Any:
+    size = context.get_abi_sizeof(context.get_data_type(array_type.dtype))
+    size = context.get_constant(types.intp, size)
+    array = context.make_array(array_type)(context, builder)
+    populate_array(array, data, shape, [builder.mul(shape[1], size), size], size, meminfo=None)
+    return array._getvalue()
+
+
+@_instruction
+def as_matrix(_: Any, array: Any, start: Any, n_rows: Any, n_columns: Any) -> Any:
+    """`array[start:]`, which has one axis, as a matrix."""
+    array_type = types.Array(array.dtype, 2, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return _matrix(context, builder, array_type, builder.gep(data, [args[1]]), args[2:])
+
+    return array_type(array, types.int64, types.int64, types.int64), emit
 
 
 @_instruction
@@ -385,13 +430,7 @@ def scratch(_: Any, n_rows: Any, n_columns: Any, dtype: Any) -> Any:
         with builder.goto_entry_block():
             data = builder.alloca(element, shape[0] * shape[1])
             data.align = 64
-        array = context.make_array(array_type)(context, builder)
-        size = context.get_abi_sizeof(element)
-        extent, strides = (
-            [context.get_constant(types.intp, number) for number in pair]
-            for pair in (shape, (shape[1] * size, size))
-        )
-        populate_array(array, data, extent, strides, size, meminfo=None)
-        return array._getvalue()
+        extent = [context.get_constant(types.intp, number) for number in shape]
+        return _matrix(context, builder, array_type, data, extent)
 
     return array_type(n_rows, n_columns, dtype), emit

@@ -1,7 +1,7 @@
 """Gibbs sweeps over blocks of units, under a schedule of inverse temperatures.
 
-A thread takes one chain through all its sweeps, and keeps the input to every unit. When a block
-is redrawn, only the weight rows of the units that flipped are added to or taken from its
+A thread takes a few chains through all their sweeps, and keeps the input to every unit. When a
+block is redrawn, only the weight rows of the units that flipped are added to or taken from its
 neighbours' inputs. Rounded weights are multiples of a power of two, so these sums do not drift.
 
 Bernoulli blocks are held as bits. Any other block is `valued`: it has runs, which `draws` redraws,
@@ -31,15 +31,17 @@ from boltzkit.kernels.compiler import (
 from boltzkit.kernels.draws import KIND, draw_runs, log_normalizer
 from boltzkit.kernels.functions import decay, softplus
 from boltzkit.kernels.noise import STATE_WORDS, resume, seed, suspend, uniform
+from boltzkit.kernels.packing import LINE
 from boltzkit.kernels.parallel import spread
 from boltzkit.kernels.row_sums import (
     CHUNK,
+    GROUP,
+    LIST,
     WORD,
     add_rows,
     add_scaled_rows,
     list_changes,
     list_picks,
-    warm,
 )
 from boltzkit.kernels.simd import (
     LANES,
@@ -56,9 +58,6 @@ from boltzkit.kernels.simd import (
 # The columns of the tables of blocks and of links.
 START, SIZE, FIRST_LINK, LAST_LINK, FIRST_RUN, LAST_RUN = range(6)
 TARGET, PLANE, OFFSET, WIDTH = range(4)
-# Where the weights outgrow the cache, up to this many chains take each piece of them in turn.
-GROUP = 32
-_FLIP_ROWS, _SHARED_COLUMNS = 2 * GROUP, 256
 # The runs; totals (row, frame); bases (row, frame, direction, unit); and working memory for the
 # changes of each chain of a group, and for one more row, as (thread, chain, unit).
 Valued = Annotated[
@@ -79,26 +78,21 @@ def _pass_on(
     """Add the effect of a block's changes to its neighbours' inputs, for a group of chains."""
     blocks, links, weights, steps, depths = graph
     start, size, n_chains = blocks[block, START], blocks[block, SIZE], inputs.shape[0]
-    flips, counts = scratch(_FLIP_ROWS, CHUNK, int32), scratch(1, GROUP, int32)[0]
+    lists, height = scratch(GROUP, LIST, int32), -(-size // LINE) * LINE
     for first in range(0, size, CHUNK):
         last = min(first + CHUNK, size)
         for c in range(n_chains):
             if valued is not None and _has_runs(blocks, block):
-                counts[c] = list_changes(valued[3][thread, c, start:], first, last, flips[2 * c])
+                list_changes(valued[3][thread, c, start:], first, last, lists[c])
                 continue
-            counts[c] = list_picks(flipped[c], bits[c], start // WORD, first, last, flips[2 * c :])
+            list_picks(flipped[c], bits[c], start // WORD, first, last, lists[c])
         for link in range(blocks[block, FIRST_LINK], blocks[block, LAST_LINK]):
             plane, width, target = links[link, PLANE], links[link, WIDTH], links[link, TARGET]
-            matrix = weights, links[link, OFFSET], width, steps[plane], depths[plane]
-            stride = width if n_chains == 1 else _SHARED_COLUMNS
-            for left in range(0, width, stride):
-                columns = left, min(left + stride, width)
-                for c in range(n_chains):
-                    if valued is not None and _has_runs(blocks, block):
-                        picked = flips[2 * c], counts[c], valued[3][thread, c, start:]
-                        add_scaled_rows(matrix, columns, *picked, inputs[c], target)
-                        continue
-                    add_rows(matrix, columns, flips[2 * c :], counts[c], inputs[c], target)
+            matrix = weights, links[link, OFFSET], height, width, steps[plane], depths[plane]
+            if valued is not None and _has_runs(blocks, block):
+                add_scaled_rows(matrix, lists, valued[3][thread, :, start:], inputs, target)
+                continue
+            add_rows(matrix, lists, inputs, target)
 
 
 @subroutine
@@ -224,8 +218,6 @@ def _run_chains(
     (n_first, n_last, n_free), (mean_from, first_mean, last_mean) = order, averaging
     bits, flipped, group = memory[1][thread, 0], memory[1][thread, 1], memory[0].shape[1]
     generators = scratch(GROUP, STATE_WORDS, int32)
-    if n_free < blocks.shape[0] and last - first < states.shape[0]:
-        warm(graph[2])  # Only training holds blocks, and it has just rewritten the weights.
     for top in range(first, last, group):
         n_chains = min(group, last - top)
         inputs = memory[0][thread][:n_chains]

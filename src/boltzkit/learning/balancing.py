@@ -13,7 +13,7 @@ from torch import Tensor
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.gibbs import sweep_cost
 from boltzkit.inference.keys import derive
-from boltzkit.inference.strata import Strata
+from boltzkit.inference.strata import PROBING_SWEEPS, Strata
 from boltzkit.machine import VISIBLE, Machine
 
 # Rounds with a small share of the samples find the way, and one with the rest ends there.
@@ -27,7 +27,7 @@ _LONGEST_STEP = 4.0
 
 def cost_range(machine: Machine) -> tuple[float, float]:
     """Rough seconds: the least that is of use, and the most."""
-    least, most = _FEWEST_SAMPLES * _FEWEST_STEPS, _MOST_SAMPLES * _MOST_STEPS
+    least, most = PROBING_SWEEPS + _FEWEST_SAMPLES * _FEWEST_STEPS, _MOST_SAMPLES * _MOST_STEPS
     return 0.03 + least * sweep_cost(machine), 0.03 + most * sweep_cost(machine)
 
 

@@ -45,6 +45,7 @@ class FusedContrast:
         self._model, self._parameters = model, parameters
         self._has_bits = isinstance(model.hidden, Bernoulli)
         self._is_binary = is_binary and self._has_bits
+        self._sweeps_bits = self._has_bits and (is_binary or isinstance(model.visible, Bernoulli))
         self._fill_gaps, self._restarts = GapFiller() if has_gaps else None, n_chains is None
         n_chains = n_chains or batch_size
         # A word bias enters as a hidden bias for each row, which saves a pass over the weights.
@@ -71,7 +72,7 @@ class FusedContrast:
         self._rows = visible, hidden, batch_size, shares.astype(np.float32), slope, moments
         n_groups = count_groups(batch_size, n_chains)
         self._memory = (
-            chains.packed_weights,
+            self._is_binary,
             aligned_zeros((n_groups * GROUP * hidden.shape[1],), np.int16),
             aligned_zeros((n_groups, visible.shape[1]), np.int32),
             aligned_zeros((2 * n_groups, parameters.n_centred), np.float32),
@@ -108,10 +109,12 @@ class FusedContrast:
         if self._stirrer.is_due(key, self.n_sweeps):
             self._stirrer([*map(torch.from_numpy, (visible, self._hidden))], key, self.n_sweeps)
         chains.run(key, self._betas, HIDDEN)
-        if self._is_binary:
-            contrast_bits(*crew(len(visible) * self._weights.size), *self._rows, *self._memory)
-        else:
-            self._contrast_values()
+        if not self._sweeps_bits:
+            return self._contrast_values()
+        contrast_bits(*crew(len(visible) * self._weights.size), *self._rows, *self._memory)
+        if not self._is_binary:
+            (_, hidden, n_data, shares, slope, _) = self._rows
+            multiply(visible.T, hidden[:n_data], slope, slope, scale=shares[:n_data])
 
     def _infer_by_fields(self, key: int) -> None:
         """The data's hidden means, and the chains' start, where both need the fields first."""

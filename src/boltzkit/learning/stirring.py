@@ -21,11 +21,13 @@ from boltzkit.machine import VISIBLE
 _TUNING_PERIOD, _NEWS_SHARE, _BASE_ROWS = 100, 0.3, 100.0
 # Watching takes this share of the time. Its rough seconds are those of its sweeps, and these.
 _WATCH_SHARE, _WATCH_COST, _UPDATE_COST, _SHORTEST_WATCH = 0.025, 8e-4, 2e-5, 25
-# A correlation from one watch to the next, and a gain in nats that no mixing chain would meet.
-_STUCK, _MISSED, _ALARM_MOVES = 0.4, 15.0, 50
+# A transition that is taken renews a chain in all directions, and the watch sees only one.
+_TRANSITION_WORTH, _LEAST_RATE = 3.0, 0.02
+# A gain in nats that no mixing chain would meet.
+_MISSED, _ALARM_MOVES = 15.0, 50
 # On a device, these updates cannot be replayed, and so cost several.
 _UNRECORDED_COST = 4
-_MEMORY, _N_WATCHES, _N_TEMPERED, _ALARM = range(4)
+_MEMORY, _N_WATCHES, _N_TEMPERED, _ALARM, _RATE = range(5)
 
 
 def _turn(key: int) -> int:
@@ -36,7 +38,8 @@ def _turn(key: int) -> int:
 class Stirrer:
     """With the "auto" `sampler`, chains are offered jumps and now and then a tempered transition.
 
-    Those take half the time while chains are stuck, and after one finds a mode that they missed.
+    Those take half the time while they renew chains faster than sweeps do, and after one finds a
+    mode that the chains missed.
     """
 
     def __init__(self, chains: Chains, sampler: str) -> None:
@@ -49,14 +52,18 @@ class Stirrer:
         self._means = [torch.zeros_like(layer.bias[:1]) for layer in machine.layers]
         self._direction = torch.ones_like(chains.states[VISIBLE][0])
         self._before = torch.zeros_like(chains.states[VISIBLE])
-        self._facts = np.zeros(4)
+        self._facts = np.zeros(5)
         self._sampler: Sampler | None = None
 
     def _tempers_at(self, key: int, watch: int) -> bool:
         if not self._is_auto:
             return True
-        is_needed = self._facts[_MEMORY] > _STUCK or self._facts[_ALARM] > 0
-        return bool(is_needed) and _turn(key) % math.ceil(2 * watch * _WATCH_SHARE) == 0
+        if _turn(key) % math.ceil(2 * watch * _WATCH_SHARE):
+            return False
+        # The chains that each way renews in the time of one transition.
+        by_sweeps = len(self._before) * (1 - self._facts[_MEMORY]) * _WATCH_SHARE
+        by_melting = self._n_moved * max(self._facts[_RATE], _LEAST_RATE)
+        return bool(_TRANSITION_WORTH * by_melting > by_sweeps or self._facts[_ALARM] > 0)
 
     def _opened(self) -> Sampler:
         if self._sampler is None:
@@ -137,6 +144,7 @@ class Stirrer:
         for number in range(max(1, n_sweeps // (2 * ROUND_SWEEPS))):
             sampler.advance(moved, derive(key, number), ROUND_SWEEPS, adapts=True)
             gain = max(gain, sampler.rungs.last_gain)
+            self._facts[_RATE] += _NEWS_SHARE / 3 * (sampler.rungs.last_rate - self._facts[_RATE])
         for k, (layer, state) in enumerate(zip(machine.layers, states, strict=True)):
             is_summed = k % 2
             state[chosen] = (

@@ -22,15 +22,17 @@ class Rungs:
     def __init__(self, n_rungs: int) -> None:
         self.betas: Betas = schedule(n_rungs - 1)[1:]
         self.tried, self.taken = np.zeros((2, n_rungs - 1))
-        self.last_gain = 0.0
+        self.last_gain = self.last_rate = 0.0
 
     def __len__(self) -> int:
         return len(self.betas)
 
     def note(self, edges: NDArray[np.int64], log_ratios: Doubles) -> None:
+        chances = np.exp(np.minimum(log_ratios, 0))
         self.last_gain = float(log_ratios.max(initial=0))
+        self.last_rate = float(chances.sum() / max(chances.size, 1))
         np.add.at(self.tried, edges, 1)
-        np.add.at(self.taken, edges, np.exp(np.minimum(log_ratios, 0)))
+        np.add.at(self.taken, edges, chances)
 
     @property
     def rates(self) -> Doubles:
