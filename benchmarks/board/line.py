@@ -17,7 +17,7 @@ SKLEARN = "scikit-learn"
 # The least ratios that boltzkit holds itself to. Everything else needs 1.
 FIT, SAMPLES = 2.0, 3.0
 
-_SHORTEST_TURN, _SECONDS_A_LINE, _MOST_TURNS = 0.02, 1.0, 5
+_SHORTEST_TURN, _SECONDS_A_LINE, _MOST_TURNS, _LONG = 0.02, 1.0, 5, 2.0
 # OpenBLAS's threads spin for about this long after a call, and would slow the other side.
 _SETTLING = 0.12
 
@@ -86,7 +86,8 @@ def measure(line: Line) -> Result:
     guesses = our_guess, seconds(line.peer)
     n_turns = max(1, min(_MOST_TURNS, int(_SECONDS_A_LINE / (sum(guesses) + 2 * _SETTLING))))
     sides = list(zip((line.ours, line.peer), guesses, strict=True))
-    turns = [[_turn(*side) for side in sides] for _ in range(n_turns)]
+    is_long = sum(guesses) > _LONG  # Then the guesses are as good as a turn.
+    turns = [guesses] if is_long else [[_turn(*side) for side in sides] for _ in range(n_turns)]
     ours, peer = map(statistics.median, zip(*turns, strict=True))
     growth = _turn(line.tenfold, 10 * ours) / ours if line.tenfold else None
     return Result(line.method, line.case, line.against, line.needs, ours, peer, memory, growth)

@@ -21,7 +21,7 @@ class Dense(Coupling):
         return product(upper, self.weights.T, bias)
 
     def statistics(self, lower: Tensor, upper: Tensor) -> Tensor:
-        return product(lower.T, upper)
+        return product(lower.T, upper, rough=True)
 
     def among(self, units: Tensor) -> Tensor:
         """Within a layer: the symmetric couplings among each row of `units`."""

@@ -240,12 +240,27 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 @_instruction
 def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
-    """The same bits, read as another type of the same width."""
+    """The same bits, read as another type."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(signature.return_type))
 
-    return Vector(dtype.dtype, vector.lanes)(vector, dtype), emit
+    lanes = vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth
+    return Vector(dtype.dtype, lanes)(vector, dtype), emit
+
+
+@_instruction
+def pair_products(_: Any, vector: Any, scalar: Any) -> Any:
+    """Reads each 32 bits as two signed halves, and gives each lane's dot product with `scalar`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        halves, wide = (ir.VectorType(ir.IntType(bits), 2 * vector.lanes) for bits in (16, 32))
+        sides = args[0], _repeat(builder, args[1], vector.lanes)
+        terms = builder.mul(*(builder.sext(builder.bitcast(side, halves), wide) for side in sides))
+        orders = (list(range(first, wide.count, 2)) for first in (0, 1))
+        return builder.add(*(_shuffle(builder, terms, terms, order) for order in orders))
+
+    return Vector(types.int32, vector.lanes)(vector, scalar), emit
 
 
 @_instruction
@@ -409,7 +424,7 @@ def _matrix(context: Any, builder: Any, array_type: Any, data: Any, shape: list[
 
 @_instruction
 def as_matrix(_: Any, array: Any, start: Any, n_rows: Any, n_columns: Any) -> Any:
-    """`array[start:]`, which has one axis, as a matrix."""
+    """A contiguous array, from its number `start` on, as a matrix."""
     array_type = types.Array(array.dtype, 2, "C")
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

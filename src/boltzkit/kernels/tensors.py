@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.kernels.parallel import crew
-from boltzkit.kernels.product import multiply
+from boltzkit.kernels.product import NO_BIAS, multiply
 from boltzkit.kernels.reduction import sum_softplus
+
+Array = NDArray[np.float32]
 
 
 def is_compiled(tensor: Tensor) -> bool:
@@ -20,44 +23,62 @@ def row_major(matrix: Tensor) -> Tensor:
     return matrix if matrix.stride(-1) == 1 else matrix.clone(memory_format=torch.contiguous_format)
 
 
-def _run_product(left: Tensor, right: Tensor, bias: Tensor | None, squash: bool) -> Tensor:
-    out = torch.empty(len(left), right.shape[1], dtype=torch.float32)
-    if out.numel():
-        extra = {} if bias is None else {"bias": row_major(bias.detach()).numpy()}
-        multiply(left.detach().numpy(), right.detach().numpy(), out.numpy(), squash=squash, **extra)
+def array_product(
+    left: Array, right: Array, bias: Array | None = None, squash: bool = False, rough: bool = False
+) -> Array:
+    """`product` for float32 arrays, which spares a small call the cost of tensors."""
+    out = np.empty((len(left), right.shape[1]), np.float32)
+    if out.size:
+        multiply(left, right, out, NO_BIAS if bias is None else bias, squash, rough=rough)
     return out
+
+
+def _run_product(
+    left: Tensor, right: Tensor, bias: Tensor | None, squash: bool, rough: bool
+) -> Tensor:
+    own = None if bias is None else row_major(bias).numpy(force=True)
+    factors = left.numpy(force=True), right.numpy(force=True)
+    return torch.from_numpy(array_product(*factors, own, squash, rough))
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(
+        context: Any, left: Tensor, right: Tensor, bias: Tensor | None, rough: bool
+    ) -> Tensor:
         context.save_for_backward(left, right)
-        context.shared_bias = bias is not None and len(bias) == 1
-        return _run_product(left, right, bias, False)
+        context.shared_bias, context.rough = bias is not None and len(bias) == 1, rough
+        return _run_product(left, right, bias, False, rough)
 
     @staticmethod
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
         left, right = context.saved_tensors
-        of_left, of_right, of_bias = context.needs_input_grad
+        of_left, of_right, of_bias, _ = context.needs_input_grad
         return (
-            _run_product(slope, right.T, None, False) if of_left else None,
-            _run_product(left.T, row_major(slope), None, False) if of_right else None,
+            _run_product(slope, right.T, None, False, context.rough) if of_left else None,
+            # Only training asks for the gradient of weights.
+            _run_product(left.T, row_major(slope), None, False, True) if of_right else None,
             (slope.sum(0, keepdim=True) if context.shared_bias else slope) if of_bias else None,
+            None,
         )
 
 
 def product(
-    left: Tensor, right: Tensor, bias: Tensor | None = None, squash: bool = False
-) -> Tensor:
-    """`left @ right + bias`, or its sigmoid. All are matrices; `bias` may have a single row."""
+    left: Tensor, right: Tensor, bias: Tensor | None = None, squash: bool = False,
+    rough: bool = False,
+) -> Tensor:  # fmt: skip
+    """`left @ right + bias`, or its sigmoid. All are matrices; `bias` may have a single row.
+
+    `multiply` says what `rough` allows.
+    """
     if not is_compiled(left):
         out = left @ right if bias is None else torch.addmm(bias, left, right)
     elif torch.is_grad_enabled() and any(
         tensor is not None and tensor.requires_grad for tensor in (left, right, bias)
     ):
-        out = _Product.apply(left, right, bias)
+        out = _Product.apply(left, right, bias, rough)
     else:
-        return _run_product(left, right, bias, squash)
+        return _run_product(left, right, bias, squash, rough)
     return torch.sigmoid(out) if squash else out
 
 

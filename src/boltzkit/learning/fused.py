@@ -101,7 +101,7 @@ class FusedContrast:
             if self._is_binary:
                 chains.infer_data()
             else:
-                multiply(visible, self._weights, self._hidden, self._bias, True)
+                multiply(visible, self._weights, self._hidden, self._bias, True, rough=True)
             if self._restarts:
                 self._hidden_states[...] = self._hidden
         if len(self._betas) != self.n_sweeps + 1:
@@ -114,7 +114,7 @@ class FusedContrast:
         contrast_bits(*crew(len(visible) * self._weights.size), *self._rows, *self._memory)
         if not self._is_binary:
             (_, hidden, n_data, shares, slope, _) = self._rows
-            multiply(visible.T, hidden[:n_data], slope, slope, scale=shares[:n_data])
+            multiply(visible.T, hidden[:n_data], slope, slope, scale=shares[:n_data], rough=True)
 
     def _infer_by_fields(self, key: int) -> None:
         """The data's hidden means, and the chains' start, where both need the fields first."""
@@ -139,7 +139,7 @@ class FusedContrast:
 
     def _contrast_values(self) -> None:
         (visible, hidden, _, shares, slope, _), moments = self._rows, self._moments
-        multiply(visible.T[: len(slope)], hidden, slope, scale=shares)
+        multiply(visible.T[: len(slope)], hidden, slope, scale=shares, rough=True)
         multiply(self._both_shares, visible, moments[VISIBLE_BIAS])
         multiply(self._both_shares, hidden, moments[HIDDEN_BIAS])
         if self._model.has_word_bias:
