@@ -11,11 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.neural_network import BernoulliRBM
 
 import boltzkit as bk
 from benchmarks.common import compare, flat, run, seconds
+
+
+def as_peer(ours: Any) -> Any:
+    peer = BernoulliRBM(ours.n_components, n_iter=0, random_state=0)
+    peer.fit(np.zeros((1, ours.n_features_in_), np.float32))
+    peer.components_ = np.ascontiguousarray(ours.components_)
+    peer.intercept_visible_, peer.intercept_hidden_ = (
+        ours.intercept_visible_,
+        ours.intercept_hidden_,
+    )
+    return peer
 
 
 @functools.cache
@@ -23,13 +33,7 @@ def trained(folder: Path) -> tuple[Any, Any, Any]:
     """MNIST rows, and one trained 784 x 500 model as ours and as scikit-learn's."""
     rows = flat(folder, "mnist_binarized", "train").astype(np.float32)
     ours = bk.RBM(500, n_iter=20, random_state=0).fit(rows)
-    peer = BernoulliRBM(500, n_iter=0, random_state=0).fit(rows[:10])
-    peer.components_ = np.ascontiguousarray(ours.components_)
-    peer.intercept_visible_, peer.intercept_hidden_ = (
-        ours.intercept_visible_,
-        ours.intercept_hidden_,
-    )
-    return rows, ours, peer
+    return rows, ours, as_peer(ours)
 
 
 def peer_gibbs(peer: Any, states: Any, n_sweeps: int) -> None:
@@ -60,31 +64,6 @@ def headline(folder: Path) -> None:
     print(
         f"  validation log-likelihood: ours {ours.score(valid):.1f}, peer {theirs.score(valid):.1f}"
     )
-
-
-def methods(folder: Path) -> None:
-    rows, ours, peer = trained(folder)
-    ours.score(rows[:1])
-    for n_rows in (1, 100, 50_000):
-        for name in ("transform", "score_samples", "gibbs"):
-            calls = (partial(getattr(model, name), rows[:n_rows]) for model in (ours, peer))
-            compare(f"{name}, {n_rows:,} rows", *calls, 3)
-
-
-def shapes(_: Path) -> None:
-    generator = np.random.default_rng(0)
-    for n_rows, n_visible, n_hidden, batch_size, n_iter in [
-        (1400, 64, 16, 10, 10), (1400, 64, 16, 100, 100), (5000, 300, 100, 20, 2),
-        (3000, 1500, 700, 50, 1), (2000, 4000, 2000, 100, 1),
-    ]:  # fmt: skip
-        uniform = generator.random((n_rows, n_visible), np.float32)
-        for kind, rows in {
-            "binary": (uniform < 0.5).astype(np.float32),
-            "grey": uniform,
-            "sparse": sparse.csr_matrix(uniform < 0.02, dtype=np.float32),
-        }.items():
-            fits = (partial(model.fit, rows) for model in same_work(n_hidden, batch_size, n_iter))
-            compare(f"fit {n_visible} x {n_hidden}, batch {batch_size}, {kind}", *fits, 3)
 
 
 def other_peers(folder: Path) -> None:
@@ -123,5 +102,5 @@ def start_up(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = headline, methods, shapes, other_peers, start_up
+    parts = headline, other_peers, start_up
     run({part.__name__: part for part in parts}, __doc__)

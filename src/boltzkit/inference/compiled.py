@@ -43,7 +43,6 @@ class CompiledChains(Chains):
         field_error: float = FIELD_ERROR,
     ) -> None:
         self._weights = RoundedWeights(machine, field_error)
-        self._weights.refresh()
         self._layout = layout = Layout(machine, self._weights)
         colours = machine.colours()
         self._route = layout.route(colours[:: -1 if visible_first else 1], len(colours))
@@ -57,6 +56,7 @@ class CompiledChains(Chains):
         self._own = self._all_states[n_data:], self._all_means[n_data:]
         self._bias = self._base = np.full((machine.n_rows, layout.width), NEVER, np.float32)
         self._memory: dict[int, tuple[Array, Integers, Array]] = {}
+        self._has_runs = len(layout.runs) > 0
         self._apart = [k for k, layer in enumerate(machine.layers) if layer.n_frames > 1]
         self.states, self.means = (self._expose(rows) for rows in self._own)
         self.machine = machine
@@ -89,7 +89,7 @@ class CompiledChains(Chains):
         for k, part in enumerate(base or ()):
             np.copyto(*self._pair(self._base, k, machine.layers[k].silence(part)))
         self._totals, self._basis = _NO_TOTALS, _NO_BASIS
-        if len(self._layout.runs):
+        if self._has_runs:
             visible = machine.layers[VISIBLE]
             if (totals := visible.totals) is not None:
                 self._totals = totals.float().expand(-1, visible.n_frames).contiguous().numpy()
@@ -110,17 +110,15 @@ class CompiledChains(Chains):
     def sampled_machine(self) -> Machine:
         return self._weights.apply(self.machine)
 
-    def _memory_for(self, n_threads: int) -> tuple[Array, Integers, Array]:
-        if n_threads not in self._memory:
-            width = self._layout.width
-            group = max(1, min(GROUP, len(self.streams), _GROUP_UNITS // width))
-            n_valued = group + 1 if len(self._layout.runs) else 0
-            # The margins keep threads clear of each other's cache lines.
-            self._memory[n_threads] = (
-                aligned_zeros((n_threads, group, width + 4 * WORD), np.float32),
-                aligned_zeros((n_threads, 2, group, padded(width // WORD, 64)), np.int64),
-                aligned_zeros((n_threads, n_valued, width + 4 * WORD), np.float32),
-            )
+    def _allot(self, n_threads: int) -> tuple[Array, Integers, Array]:
+        width = self._layout.width
+        group = max(1, min(GROUP, len(self.streams), _GROUP_UNITS // width))
+        # The margins spread rows over the sets of the cache, and leave room for reads past the end.
+        self._memory[n_threads] = (
+            aligned_zeros((n_threads, group, width + WORD // 4), np.float32),
+            aligned_zeros((n_threads, 2, group, padded(width // WORD, 8)), np.int64),
+            aligned_zeros((n_threads, (group + 1) * self._has_runs, width + 4 * WORD), np.float32),
+        )
         return self._memory[n_threads]
 
     def _sweep(
@@ -131,8 +129,8 @@ class CompiledChains(Chains):
         log_weights = np.empty(len(rows[0]))
         n_threads, loop = crew(layout.work * len(log_weights) * (n_sweeps + 1))
         span = (0, 0) if mean_of is None else layout.starts[mean_of : mean_of + 2]
-        inputs, bits, changes = self._memory_for(n_threads)
-        valued = (layout.runs, self._totals, self._basis, changes) if len(layout.runs) else None
+        inputs, bits, changes = self._memory.get(n_threads) or self._allot(n_threads)
+        valued = (layout.runs, self._totals, self._basis, changes) if self._has_runs else None
         sweep(
             n_threads, loop, key, self.streams, *route, weights.packed, weights.steps,
             weights.depths, self._bias, self._base, *as_tables(betas, toward),

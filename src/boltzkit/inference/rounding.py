@@ -9,19 +9,13 @@ from torch import Tensor
 
 from boltzkit.kernels.compiler import aligned_zeros
 from boltzkit.kernels.packing import pack, packed_size
+from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.tensors import row_major
 from boltzkit.machine import Machine
 
 # The most that rounding may add to a field, as a root mean square with every input on.
 FIELD_ERROR = 0.01
 TRAINING_FIELD_ERROR = 0.05
-
-_LARGEST_INTEGER = 2**15 - 1
-
-
-def _step_to_hold(largest: float) -> float:
-    """The finest power of two whose 16-bit multiples reach `largest`."""
-    return 2.0 ** (math.frexp(max(largest, 1e-3) * 1.0001)[1] - 15)
 
 
 class RoundedWeights:
@@ -36,42 +30,38 @@ class RoundedWeights:
         for coupling in machine.couplings:
             fan_in[coupling.upper] += coupling.weights.numel() // coupling.weights.shape[-1]
             fan_in[coupling.lower] += coupling.weights.numel() // coupling.weights.shape[-2]
-        self._coarsest = 2.0 ** math.floor(math.log2(field_error * math.sqrt(12 / max(fan_in))))
+        coarsest = 2.0 ** math.floor(math.log2(field_error * math.sqrt(12 / max(fan_in))))
         # Spare bits let the kernel add rows in 16 bits. Small machines keep them as precision.
-        self._headroom = min(max(max(fan_in) // 16, 1), 64)
+        self._limits = coarsest, float(min(max(max(fan_in) // 16, 1), 64))
         self.bind(machine)
-        largest = max(float(max(matrix.max(), -matrix.min())) for matrix in self._matrices)
-        self.n_planes = 1 if _step_to_hold(largest) <= self._coarsest else 2
+        self._lay_out(1)
+        if self.steps.max() > coarsest:
+            self._lay_out(2)
+
+    def _lay_out(self, n_planes: int) -> None:
         sizes = [2 * packed_size(*matrix.shape) for matrix in self._matrices]
-        self.offsets = np.cumsum([0, *np.repeat(sizes, self.n_planes)])
+        self.n_planes, self.offsets = n_planes, np.cumsum([0, *np.repeat(sizes, n_planes)])
         self.packed = aligned_zeros((self.offsets[-1],), np.int16)
-        self.steps = np.full(len(self.offsets) - 1, self._step_for(largest), np.float32)
+        self.steps = np.full(len(sizes) * n_planes, self._limits[0], np.float32)
         self.depths = np.ones(len(self.steps), np.int64)
-        self._planes = np.split(self.packed, self.offsets[1:-1])
+        self._planes = [
+            (*self._limits, self.packed[start:], self.steps[k:], self.depths[k:])
+            for k, start in enumerate(self.offsets[:-1])
+        ]
+        self.refresh()
 
     def bind(self, machine: Machine) -> None:
         matrices = (matrix for coupling in machine.couplings for matrix in coupling.matrices)
-        self._matrices = [row_major(matrix.detach()).numpy() for matrix in matrices]
-
-    def _step_for(self, largest: float) -> float:
-        roomy = min(_step_to_hold(largest * self._headroom), self._coarsest)
-        return max(roomy, _step_to_hold(largest))
-
-    def _pack(self, matrix: np.ndarray, plane: int) -> float:
-        guess = float(self.steps[plane])
-        largest = pack(matrix, self._planes[plane], guess)
-        if (step := self._step_for(largest)) != guess:
-            pack(matrix, self._planes[plane], step)
-            self.steps[plane] = step
-        self.depths[plane] = max(1, _LARGEST_INTEGER // (min(largest / step, 2**15) + 0.5))
-        return step
+        self._matrices = [row_major(matrix).numpy(force=True) for matrix in matrices]
 
     def refresh(self) -> None:
         """Round the bound weights as they are now."""
         for number, matrix in enumerate(self._matrices):
-            step = self._pack(matrix, number * self.n_planes)
+            team = crew(8 * matrix.size)
+            pack(*team, matrix, *self._planes[number * self.n_planes])
             if self.n_planes == 2:
-                self._pack(matrix - np.rint(matrix / step) * step, 2 * number + 1)
+                step = self.steps[2 * number]
+                pack(*team, matrix - np.rint(matrix / step) * step, *self._planes[2 * number + 1])
 
     def apply(self, machine: Machine) -> Machine:
         """`machine` with the weights that the kernel sees."""

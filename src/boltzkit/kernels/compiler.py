@@ -16,6 +16,8 @@ import numba
 import numpy as np
 from numba import types
 from numba.core import event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 
 # A kernel's annotations are its Numba signature, so no array layout causes a second compilation.
@@ -43,14 +45,37 @@ _lock = threading.RLock()
 _seconds_loading = 0.0
 
 
-def subroutine(function: Callable[..., Any]) -> Any:
+class _LinkedOnly(JITCodeLibrary):
+    """Code that runs only inside kernels, which optimise it and turn it into machine code."""
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in (
+            (self._shared_module, "linkonce_odr"),
+            (self._final_module, "available_externally"),
+        ):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage == function.linkage.external:
+                    function.linkage = linkage
+
+
+class _SubroutineCompiler(Compiler):
+    """Numba would otherwise compile a subroutine again at each level of the calls above it."""
+
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), "subroutine")
+        return super().define_pipelines()
+
+
+def subroutine(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    own = {"no_cpython_wrapper": True, "pipeline_class": _SubroutineCompiler}
+    return numba.njit(**(_OPTIONS | own | options))(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """As `subroutine`, for a small function in an inner loop."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return subroutine(function, forceinline=True)
 
 
 class _Announcer(event.Listener):

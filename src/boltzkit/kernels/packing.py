@@ -6,13 +6,12 @@ the cache while many chains pick rows from it, and is as wide as a power of two.
 
 from typing import Any
 
-import numpy as np
 from numba import float32, int16, int32
-from numpy.typing import NDArray
 
 from boltzkit.kernels.compiler import (
     ConstMatrix,
     Floats,
+    Longs,
     Shorts,
     inline,
     kernel,
@@ -20,16 +19,19 @@ from boltzkit.kernels.compiler import (
     subroutine,
 )
 from boltzkit.kernels.functions import ROUNDER
-from boltzkit.kernels.parallel import crew, spread
+from boltzkit.kernels.parallel import spread
 from boltzkit.kernels.simd import (
     LANES,
     WIDE,
     absolute,
     as_matrix,
     convert,
+    largest,
+    load,
     load_first,
     prefetch,
     reinterpret,
+    scratch,
     store,
     transpose_tile,
     where,
@@ -40,7 +42,7 @@ from boltzkit.kernels.simd import (
 LINE = 32
 # The widest strip fills half the vector registers, or a quarter with AVX-512.
 STRIP = 256 if WIDE > LANES else 128
-_AHEAD = 4
+_AHEAD, _MOST_THREADS, _FINEST = 4, 64, 2.0**-24
 
 
 def packed_size(n_rows: int, n_columns: int) -> int:
@@ -60,7 +62,7 @@ def strip_at(numbers: Any, start: int, height: int, width: int, column: int) -> 
 
 @subroutine
 def _pack_bands(
-    first: int, last: int, thread: int, weights: Any, scale: float, out: Any, largest: Any
+    first: int, last: int, thread: int, weights: Any, scale: float, out: Any, peaks: Any
 ) -> None:
     n_rows, n_columns = weights.shape
     height, width = -(-n_rows // LINE) * LINE, -(-n_columns // LINE) * LINE
@@ -86,26 +88,34 @@ def _pack_bands(
                 for row in range(top, top + LINE, LANES):
                     transpose_tile(strip, (row, j), turned, (left + j, row - above))
             left += strip.shape[1]
-    store(largest, thread * LANES, peak)
+    store(peaks, (thread, 0), peak)
+
+
+@inline
+def _step_to_hold(largest: float) -> float:
+    """The finest power of two whose 16-bit multiples reach `largest`."""
+    step = _FINEST
+    while step * 2**15 <= min(largest, 1e30) * 1.0001:
+        step *= 2
+    return step
 
 
 @kernel
-def _pack(
-    n_threads: int, loop: int, weights: ConstMatrix, scale: float, out: Shorts, largest: Floats
-) -> float:
-    n_bands = -(-weights.shape[0] // LINE)
-    spread(n_threads, loop, n_bands, _pack_bands, (weights, scale, out, largest))
-    peak = 0.0
-    for lane in range(n_threads * LANES):
-        peak = max(peak, largest[lane])
-    return peak
+def pack(
+    n_threads: int, loop: int, weights: ConstMatrix, coarsest: float, headroom: float, out: Shorts,
+    step: Floats, depth: Longs,
+) -> None:  # fmt: skip
+    """Write `weights`, then its transpose, to `out` in units of `step[0]`, which comes as a guess.
 
-
-def pack(weights: NDArray[np.float32], out: NDArray[np.int16], step: float) -> float:
-    """Write `weights`, then its transpose, to `out` in units of `step`.
-
-    Returns the largest magnitude, from which the caller can tell whether the step was too fine.
+    The step lets `headroom` rows be added in 16 bits, if that is no coarser than `coarsest`.
+    `depth[0]` becomes the number that can.
     """
-    n_threads, loop = crew(8 * weights.size)
-    largest = np.empty(n_threads * LANES, np.float32)
-    return float(_pack(n_threads, loop, weights, 1 / step, out, largest))
+    peaks, n_bands = scratch(_MOST_THREADS, LANES, float32), -(-weights.shape[0] // LINE)
+    n_threads, guess, peak = min(n_threads, _MOST_THREADS), 0.0, 0.0
+    while guess != step[0]:
+        guess = step[0]
+        spread(n_threads, loop, n_bands, _pack_bands, (weights, 1 / guess, out, peaks))
+        for thread in range(n_threads):
+            peak = max(peak, largest(load(peaks, (thread, 0), LANES)))
+        step[0] = max(min(_step_to_hold(peak * headroom), coarsest), _step_to_hold(peak))
+    depth[0] = max(1, int((2**15 - 1) / (min(peak / guess, 2**15) + 0.5)))
