@@ -96,7 +96,10 @@ def test_error_bars_have_the_right_size():
 
 
 def test_ais_answers_for_the_real_weights_however_coarse_the_rounding(monkeypatch):
-    monkeypatch.setattr(rounding.RoundedWeights, "_step_for", lambda *_: 0.5)
+    pack, step, headroom = rounding.pack, 0.5, 1e9
+    monkeypatch.setattr(
+        rounding, "pack", lambda *given: pack(*given[:3], step, headroom, *given[5:])
+    )
     tiny = TinyRBM(6, 5, seed=3)
     machine = tiny.machine()
     rounded = partition.exact(CompiledChains(machine, 1).sampled_machine()).value

@@ -100,7 +100,8 @@ class Eager:
         counts = check_array(counts, accept_sparse=True)
         totals = torch.from_numpy(counts.sum(1))
         fields = torch.from_numpy(counts @ self.w.numpy()) + totals[:, None] * self.c
-        return float((-(softplus(fields).sum() + (counts @ self.b.numpy()).sum()) / totals.sum()).exp())
+        total = softplus(fields).sum() + (counts @ self.b.numpy()).sum()
+        return float((-total / totals.sum()).exp())
 
 
 def checked(method: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -83,7 +83,7 @@ class DeepEstimator(RowEstimator):
 
     def log_likelihood(self, X: Any, sample_weight: Any = None, tight: bool = False) -> Likelihood:
         """The variational lower bound that `score` gives or, more slowly, a `tight` one."""
-        found = self._likelihood(X, sample_weight, tight)
+        found = self._scored(X, sample_weight, tight)[0]
         name = self._tight_method if tight else "variational bound"
         with self._working():
             log_z = self._log_z()

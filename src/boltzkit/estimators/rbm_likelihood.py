@@ -184,21 +184,24 @@ class RowDensity(LayeredEstimator):
 
     def log_likelihood(self, X: Any, sample_weight: Any = None) -> Likelihood:
         """The mean of `score_samples`, with `.value`, `.stderr`, `.method` and `.data_stderr`."""
-        return self._likelihood(X, sample_weight)
+        return self._scored(X, sample_weight)[0]
 
-    def _likelihood(self, X: Any, sample_weight: Any, is_tight: bool = False) -> Likelihood:
+    def _scored(
+        self, X: Any, sample_weight: Any = None, tight: bool = False
+    ) -> tuple[Likelihood, Doubles]:
+        """`log_likelihood` and `score_samples`, in one pass."""
         with self._working():
             rows = self._rows(X)
             weights = rbm_fit.case_weights(rows, sample_weight)
             weights = weights / weights.sum()
-            values, errors, log_z = self._scores(rows, weights, is_tight)
+            values, errors, log_z = self._scores(rows, weights, tight)
         return Likelihood(
             float(values @ weights),
             float(np.hypot(log_z.stderr, np.linalg.norm(errors * weights))),
             "ais" if errors.any() else log_z.method,
             int(np.count_nonzero(weights)),
             data_stderr((values * weights)[weights > 0], weights[weights > 0]),
-        )
+        ), values
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of the rows, in nats."""
