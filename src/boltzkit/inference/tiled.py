@@ -1,9 +1,7 @@
 """The sweep on the Triton kernel, for layers of bits with dense weights between them."""
 
-import contextlib
 import functools
 import importlib.util
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, final
@@ -19,8 +17,10 @@ from boltzkit.inference.keys import generator_on
 from boltzkit.inference.layout import Integers
 from boltzkit.inference.reference import ReferenceChains
 from boltzkit.inference.rounding import FIELD_ERROR
-from boltzkit.kernels.compiler import off_the_clock, padded
+from boltzkit.kernels.compiler import padded
 from boltzkit.kernels.draws import NEVER
+from boltzkit.kernels.gpu import trial
+from boltzkit.kernels.gpu.launch import launch
 from boltzkit.kernels.tensors import upload
 from boltzkit.machine import HIDDEN, VISIBLE, Layer, Machine
 from boltzkit.units import Bernoulli
@@ -29,7 +29,6 @@ from boltzkit.units import Bernoulli
 _HALF_ERROR = 2.0**-11 / 3**0.5
 # A count of chains for each tile, and bounds on what `_differences` returns.
 _TRIED_CHAINS, _TOLERANCES = (100, 4000), (1e-4, 1e-2, 6)
-_compiled: set[object] = set()
 
 
 class Tile(NamedTuple):
@@ -41,7 +40,7 @@ class Tile(NamedTuple):
 
 
 # For few chains, small tiles keep the most processors busy.
-_TILES = Tile(16, 64, 128, 4, 3), Tile(64, 64, 128, 4, 3)
+_TILES = Tile(16, 64, 128, 4, 3), Tile(64, 64, 128, 8, 3)
 
 
 @functools.cache
@@ -53,17 +52,19 @@ def _n_processors(device: torch.device) -> int:
     return int(facts.multi_processor_count) if facts.major >= 8 else 0
 
 
+def has_triton(tensor: Tensor) -> bool:
+    """Whether the Triton kernels can work on this tensor."""
+    return tensor.dtype == torch.float32 and _n_processors(tensor.device) > 0
+
+
 def has_tiles(machine: Machine, is_coarse: bool) -> bool:
-    bias = machine.layers[VISIBLE].bias
     if not (
-        _n_processors(bias.device)
-        and bias.dtype == torch.float32
+        has_triton(machine.layers[VISIBLE].bias)
         and all(isinstance(layer.units, Bernoulli) for layer in machine.layers)
         and all(isinstance(c, Dense) and c.lower != c.upper for c in machine.couplings)
         and 0 < machine.n_links < 2**29
+        and matches_reference(machine.layers[VISIBLE].bias.device)
     ):
-        return False
-    if not matches_reference(bias.device):
         return False
     norms = (c.weights.norm(dim=axis).max() for c in machine.couplings for axis in (0, 1))
     return is_coarse or bool(torch.stack([*norms]).max() * _HALF_ERROR < FIELD_ERROR)
@@ -89,7 +90,7 @@ class TiledChains(Chains):
         for parity in (0, 1) if visible_first else (1, 0):
             for k in range(parity, len(layers), 2):
                 self._places[k], end = slice(end, end + layers[k].size), end + layers[k].size
-            end = padded(end, max(tile.columns, tile.depth))
+            end = padded(end, tile.columns)
             self._sides.append(end - sum(self._sides))
         n_groups = -(-n_chains // tile.rows)
         # The programs of a group wait for each other, so all must be on the device at once.
@@ -149,19 +150,14 @@ class TiledChains(Chains):
             )
         self._key.random_(generator=generator_on(device, key))
         span, tile = slice(0, 0) if mean_of is None else self._places[mean_of], self._tile
-        with contextlib.ExitStack() as stack:
-            if (form := (device, tile, weighs)) not in _compiled:
-                stack.enter_context(off_the_clock())
-                _compiled.add(form)
-            stack.enter_context(torch.cuda.device_of(self._bits))
-            sweep[(len(self._arrivals) * self._n_parts,)](
-                self._key, self._streams, self._weights, self._bias, self._base, table, self._bits,
-                *self._rows, self._log_weights, self._arrivals.zero_(), n_chains,
-                n_chains // len(self._bias), stride, n_sweeps,
-                n_sweeps - n_averaged * (mean_of is not None), span.start, span.stop, self._n_parts,
-                *self._sides, int(weighs), *tile[:3], num_warps=tile.n_warps,
-                num_stages=tile.n_stages, enable_fp_fusion=True,
-            )  # fmt: skip
+        launch(
+            sweep, (len(self._arrivals) * self._n_parts,), self._key, self._streams, self._weights,
+            self._bias, self._base, table, self._bits, *self._rows, self._log_weights,
+            self._arrivals.zero_(), n_chains, n_chains // len(self._bias), stride, n_sweeps,
+            n_sweeps - n_averaged * (mean_of is not None), span.start, span.stop, self._n_parts,
+            *self._sides, WEIGHS=int(weighs), ROWS=tile.rows, COLUMNS=tile.columns,
+            DEPTH=tile.depth, num_warps=tile.n_warps, num_stages=tile.n_stages,
+        )  # fmt: skip
         return self._log_weights[:n_chains].sum(1).cpu().numpy() if weighs else np.zeros(n_chains)
 
 
@@ -192,15 +188,7 @@ def _differences(device: torch.device, n_chains: int) -> list[float]:
 
 @functools.cache
 def matches_reference(device: torch.device) -> bool:
-    """Triton compiles for each device and driver, so the kernel is tried before it is trusted."""
-    try:
-        with torch.no_grad():
-            errors = [_differences(device, n_chains) for n_chains in _TRIED_CHAINS]
-        problem = None if np.less(errors, _TOLERANCES).all() else f"it is off by {errors}"
-    except Exception as error:  # Such as no C compiler. Triton's errors share no base.
-        problem = repr(error)
-    if problem:
-        warnings.warn(
-            f"Sweeps on {device} use plain PyTorch, not the Triton kernel: {problem}", stacklevel=2
-        )
-    return problem is None
+    def differences() -> list[list[float]]:
+        return [_differences(device, n_chains) for n_chains in _TRIED_CHAINS]
+
+    return trial.passes(f"Sweeps on {device}", differences, _TOLERANCES)

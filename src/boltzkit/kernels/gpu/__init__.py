@@ -1,1 +1,1 @@
-"""What makes CUDA fast: graphs of launches, and a sweep in Triton. Only `sweep` imports Triton."""
+"""What makes CUDA fast: graphs of launches, and kernels in Triton, imported on first use."""

@@ -11,12 +11,18 @@ import triton.language as tl
 
 @triton.jit
 def _uniform(key: tl.tensor, streams: tl.tensor, units: tl.tensor, step: tl.tensor) -> tl.tensor:
-    """Philox (Salmon et al. 2011) of the chain's stream, the unit and the step."""
-    zeros = tl.zeros((streams.shape[0], units.shape[0]), tl.uint32)
-    low, high = streams.to(tl.uint32)[:, None] + zeros, (streams >> 32).to(tl.uint32)[:, None]
-    place = units.to(tl.uint32)[None, :] + zeros
-    bits, _, _, _ = tl.philox(key, place, (step + zeros).to(tl.uint32), low, high + zeros, 7)
-    return (bits.to(tl.float32) + 0.5) * 2.3283063e-10
+    """Philox gives each chain's stream two words for the step, and a hash spreads them over units.
+
+    Philox for every unit would cost more than its product does.
+    """
+    low, high = streams.to(tl.uint32), (streams >> 32).to(tl.uint32)
+    zeros = tl.zeros_like(low)
+    first, second, _, _ = tl.philox(key, low, high, (step + zeros).to(tl.uint32), zeros, 7)
+    bits = first[:, None] + units.to(tl.uint32)[None, :]
+    bits = (bits ^ (bits >> 17)) * 0xED5AD4BB
+    bits = ((bits ^ (bits >> 11)) + second[:, None]) * 0xAC4C1B51
+    bits = (bits ^ (bits >> 15)) * 0x31848BAB
+    return ((bits ^ (bits >> 14)).to(tl.float32) + 0.5) * 2.3283063e-10
 
 
 @triton.jit
@@ -53,22 +59,29 @@ def _draw_side(
     else:
         start, size, source, depth = n_first, n_second, 0, n_first
     gain = tl.zeros((streams.shape[0],), tl.float32)
-    for left in range(part * COLUMNS, size, n_parts * COLUMNS):
+    for left in tl.range(part * COLUMNS, size, n_parts * COLUMNS, disable_licm=True):
         own = tl.multiple_of(left, COLUMNS) + tl.arange(0, COLUMNS)
         units = start + own
-        cold = tl.load(base + units[None, :])
-        rest = tl.load(bias + units[None, :]) - cold
+        rest = tl.load(bias + units[None, :])
+        if WEIGHS:
+            cold = tl.load(base + units[None, :])
+            rest -= cold
         inputs = tl.zeros((streams.shape[0], COLUMNS), tl.float32)
         for top in range(0, depth, DEPTH):
             others = top + tl.arange(0, DEPTH)
+            is_unit = others < depth
             # Other programs wrote these, so the nearest cache may not have them.
-            given = tl.load(bits + (source + others)[None, :], cache_modifier=".cg")
+            given = tl.load(
+                bits + (source + others)[None, :], is_unit[None, :], 0.0, cache_modifier=".cg"
+            )
             if IS_FIRST:
-                block = tl.load(weights + others[:, None] * n_first + own[None, :])
+                places = others[:, None] * n_first + own[None, :]
             else:
-                block = tl.load(weights + others[:, None] + own[None, :] * n_first)
-            inputs = tl.dot(given, block, inputs)
-        field = cold + (rest + inputs) * beta[:, None]
+                places = others[:, None] + own[None, :] * n_first
+            inputs = tl.dot(given, tl.load(weights + places, is_unit[:, None], 0.0), inputs)
+        field = rest + inputs
+        if WEIGHS:
+            field = cold + field * beta[:, None]
         odds = tl.exp(-tl.abs(field))
         # Draw the rarer state, so that both tails have the resolution of the noise near zero.
         is_on = (_uniform(key, streams, units, step + 1) * (1.0 + odds) < odds) ^ (field > 0)
@@ -81,13 +94,13 @@ def _draw_side(
         tl.store(bits + units[None, :], is_on.to(tl.float16))
         if step == n_sweeps - 1:
             tl.store(states + units[None, :], is_on.to(tl.float32))
-        if (step >= mean_from) & (step < n_sweeps):
+        has_means = (start + left < last_mean) & (start + left + COLUMNS > first_mean)
+        if has_means & (step >= mean_from) & (step < n_sweeps):
             is_kept = ((units >= first_mean) & (units < last_mean))[None, :]
-            so_far = tl.load(means + units[None, :], is_kept, 0.0)
+            so_far = tl.load(means + units[None, :])
             mean = tl.where(field > 0, 1.0, odds) / (1.0 + odds)
-            tl.store(
-                means + units[None, :], so_far + (mean - so_far) / (step - mean_from + 1), is_kept
-            )
+            mean = so_far + (mean - so_far) / (step - mean_from + 1)
+            tl.store(means + units[None, :], tl.where(is_kept, mean, so_far))
     return gain
 
 
@@ -106,7 +119,7 @@ def sweep(
     n_parts: tl.tensor, n_first: tl.tensor, n_second: tl.tensor, WEIGHS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`weights` is (second, first), and all arrays are padded to whole tiles.
+    """`weights` is (second, first), and all arrays are padded to whole `ROWS` and `COLUMNS`.
 
     If it `WEIGHS`, `betas` has the start, a beta for each sweep and the last move, and each program
     leaves its part of the weights in `log_weights`. Otherwise beta is 1. `arrivals` starts at zero.
@@ -128,7 +141,7 @@ def sweep(
             rest = tl.load(bias + units[None, :]) - tl.load(base + units[None, :])
             slope += tl.sum(tl.where(is_on, rest, 0.0), 1)
     old, beta = tl.full((ROWS,), 1.0, tl.float32), tl.full((ROWS,), 1.0, tl.float32)
-    for step in range(n_sweeps + WEIGHS):
+    for step in tl.range(n_sweeps + WEIGHS, disable_licm=True):
         if WEIGHS:
             old, beta = tl.load(betas + step), tl.load(betas + step + 1)
         _meet(arrivals + group, n_parts, 2 * step + 1)
