@@ -1,15 +1,21 @@
 """Every model on CUDA, or on a stand-in for it: against the CPU, and with nothing recorded."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.neighbors import KNeighborsClassifier
 
 import boltzkit as bk
 from boltzkit.kernels.gpu import replay
 from boltzkit.learning.replayed import Replayed
 from tests import stand_in
 from tests.oracle import digits
+from tests.test_applications import MODELS, answers, groups_of, quick
 
 BITS = digits()[0]
 NOISE = np.random.default_rng(0).normal(size=(len(BITS), 6))
@@ -53,6 +59,11 @@ PLAIN = {
     "mixture": (bk.BernoulliMixture(5), BITS),
 }
 CASES = RECORDED | PLAIN
+REFUSING = {
+    "transform": ("dense", "sparse"),
+    "predict_next": ("stack", "lateral"),
+    "impute": ("counts",),
+}
 
 
 @pytest.fixture(params=["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -102,6 +113,64 @@ def test_it_learns_and_scores_as_on_the_cpu(name):
     here = model.score(some)
     assert here == pytest.approx(twin.score(some), rel=0.1)
     assert here == pytest.approx(model.set_params(device="cpu").score(some), abs=0.05, rel=0.02)
+
+
+def numbers(answer):
+    if isinstance(answer, pd.DataFrame):
+        return answer.select_dtypes("number").to_numpy(float)
+    return np.concatenate(answer) if isinstance(answer, list) else np.asarray(answer)
+
+
+def with_gaps(data):
+    if isinstance(data, pd.DataFrame):
+        return data.assign(x0=data.x0.mask(data.x1 > 1))
+    if np.ndim(data[0]) > 1:
+        return [with_gaps(sequence) for sequence in data]
+    return np.where(np.arange(data.size).reshape(data.shape) % 7 == 0, np.nan, data)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_a_saved_model_answers_as_on_the_cpu(name, tmp_path):
+    data = CASES[name][1]
+    some = data[: 30 if isinstance(data, pd.DataFrame) or np.ndim(data[0]) == 1 else 2]
+    fitted(name, "cuda", True).save(tmp_path / "model")
+    models = [bk.load(tmp_path / "model").set_params(device=place) for place in ("cuda", "cpu")]
+    for method, given in ("transform", some), ("predict_next", some), ("impute", with_gaps(some)):
+        if hasattr(models[0], method) and name not in REFUSING[method]:
+            here, there = (numbers(getattr(model, method)(given)) for model in models)
+            # Most of these answers are means over chains.
+            assert np.abs(here - there).mean() <= 0.1 * np.abs(there).mean(), method
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize("kind", ["bits", "counts", "table"])
+def test_applications_learn_and_answer_as_on_the_cpu(model, kind, tmp_path):
+    X, y = groups_of(kind)
+    model = quick(model, device="cuda").fit(X[::2], y[::2], unlabeled=X[1::4])
+    here = answers(model, X).reshape(len(y), -1).astype(float)
+    assert KNeighborsClassifier(15).fit(here[::2], y[::2]).score(here[3::4], y[3::4]) > 0.85
+    model.save(tmp_path / "model")
+    there = answers(bk.load(tmp_path / "model").set_params(device="cpu"), X)
+    assert np.abs(here - there.reshape(here.shape)).mean() < 0.02 * np.abs(here).mean()
+
+
+@pytest.mark.gpu
+def test_a_rank_under_torchrun_takes_its_gpu_and_talks_by_nccl(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import boltzkit as bk, torch\n"
+        "from boltzkit.storage import ranks\n"
+        "bk.RBM(8, n_iter=9, device='cuda').fit(torch.eye(40))\n"
+        "assert 'nccl' in torch.distributed.get_backend_config()\n"
+        # A team of one sends nothing, so this one claims to be of two.
+        "ranks.Team(size=2).average(ones := torch.ones(4, device='cuda'))\n"
+        "assert ones.sum() == 2\n"
+    )
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    subprocess.run([*command, "--local-addr=127.0.0.1", script], env=env, check=True, timeout=300)
 
 
 def test_a_resumed_fit_ends_as_an_unbroken_one(device, tmp_path, interrupt_at):
