@@ -11,6 +11,8 @@ from scipy.special import logsumexp, softmax
 from sklearn.base import clone
 
 import boltzkit as bk
+from boltzkit.couplings.sparse import Edges, Sparse
+from boltzkit.inference import graphs
 from boltzkit.inference.chains import steady
 from boltzkit.inference.gibbs import open_chains
 from boltzkit.inference.graphs import colour_graph
@@ -45,6 +47,43 @@ def test_sweeps_reach_the_law_and_leave_its_means(kind, is_sparse, dtype):
     means = chains.means[0].cpu().numpy()
     errors = means.std(0) / n**0.5 + 1e-6
     assert (np.abs(means.mean(0) - truth.law @ truth.units) < 5 * errors).all()
+
+
+@pytest.mark.parametrize("kind", ["spin", "bernoulli"])
+@pytest.mark.parametrize("is_abreast", [False, True])
+def test_each_chain_of_a_sparse_graph_follows_its_own_schedule(kind, is_abreast, monkeypatch):
+    monkeypatch.setattr(graphs, "_FEWEST_ABREAST", 0 if is_abreast else np.inf)
+    truth, betas = TinyGraph(kind, 4, 0.7), np.resize([0.3, 1.0, 0.6], 9001)
+    machine = truth.estimator(is_sparse=True)._machine()
+    chains = open_chains(machine, len(betas))
+    chains.load(machine, [torch.zeros(1, 4)])
+    weights = chains.run(1, betas[:, None].repeat(40, 1), toward=betas + 1)
+    states = chains.states[0].numpy()
+    np.testing.assert_allclose(weights, quadratic(states, truth.couplings, truth.fields), atol=1e-4)
+    for beta in betas[:3]:
+        truth.assert_law(states[betas == beta], softmax(beta * truth.log_weights))
+
+
+def test_named_chains_of_a_sparse_graph_ignore_their_companions():
+    machine = bk.BoltzmannMachine.from_weights(torus(25, 0.4), np.zeros(625))._machine()
+    few, many = (open_chains(machine, 40 - n, streams=np.arange(n, 40)) for n in (38, 0))
+    for chains in few, many:
+        chains.run(0, steady(5))
+    assert torch.equal(few.states[0], many.states[0][38:])
+
+
+@pytest.mark.parametrize(("n_rows", "n_biases"), [(1, 1), (17, 1), (150, 150)])
+def test_sparse_products_are_dense_ones(n_rows, n_biases):
+    generator = np.random.default_rng(0)
+    pairs = np.argwhere(np.triu(generator.random((37, 37)) < 0.2, 1)).T
+    shapes = (1, pairs.shape[1]), (n_rows, 37), (n_rows, 37), (n_biases, 37)
+    weights, lower, upper, bias = (torch.tensor(generator.normal(size=s)).float() for s in shapes)
+    graph, matrix = Sparse(weights, 0, 0, Edges(pairs, 37)), torch.zeros(37, 37)
+    matrix[*pairs] = weights[0]
+    torch.testing.assert_close(graph.up(lower, bias), lower @ matrix + bias)
+    torch.testing.assert_close(graph.down(upper), upper @ matrix.T)
+    exact = (lower.T @ upper)[*pairs][None]
+    torch.testing.assert_close(graph.statistics(lower, upper), exact, atol=1e-4, rtol=0)
 
 
 @every_graph

@@ -11,12 +11,24 @@ from scipy import sparse
 from torch import Tensor
 
 from boltzkit.couplings.base import Coupling
+from boltzkit.kernels import abreast
+from boltzkit.kernels.parallel import crew
+from boltzkit.kernels.tensors import is_compiled, row_major
 
-_BLOCK_CELLS = 2**20
+# A fixed number of partial sums, which threads share out, leaves the total the same for any count.
+_BLOCK_CELLS, _MOST_SHARES, _ROWS_A_SHARE = 2**20, 8, 64
+
+
+class Table(NamedTuple):
+    """For each unit in turn, between two entries of `starts`: its neighbours, and the edges."""
+
+    starts: NDArray[np.uint32]
+    neighbours: NDArray[np.uint32]
+    edges: NDArray[np.int64]
 
 
 class Lists(NamedTuple):
-    """For each unit in turn, from its entry in `starts` on: its neighbours, and the edges."""
+    """A `Table` as PyTorch takes it."""
 
     neighbours: Tensor
     starts: Tensor
@@ -46,14 +58,38 @@ class Edges:
         """Each edge's number, counted from 1."""
         return self.matrix(np.arange(1, len(self) + 1))
 
+    @cached_property
+    def both_ways(self) -> Table:
+        return _table(self.numbers)
+
+    @cached_property
+    def one_way(self) -> list[Table]:
+        """Of the edges in which each unit is the first end, and of those where it is the second."""
+        numbers, shape = np.arange(1, len(self) + 1), (self.n_units,) * 2
+        return [_table(sparse.csr_array((numbers, self.pairs[::step]), shape)) for step in (1, -1)]
+
     def lists(self, end: int, device: torch.device) -> Lists:
-        """Of the edges in which each unit is the first or the second `end`."""
         if (end, device) not in self._lists:
-            order = np.argsort(self.pairs[end], kind="stable")
-            starts = self.pairs[end, order].searchsorted(np.arange(self.n_units))
-            parts = self.pairs[1 - end, order], starts, order, self.pairs[end].copy()
-            self._lists[end, device] = Lists(*(torch.from_numpy(p).to(device) for p in parts))
+            starts, neighbours, edges = self.one_way[end]
+            parts = neighbours, starts[:-1], edges, self.pairs[end]
+            tensors = (torch.from_numpy(part.astype(np.int64)).to(device) for part in parts)
+            self._lists[end, device] = Lists(*tensors)
         return self._lists[end, device]
+
+
+def _table(numbers: sparse.csr_array) -> Table:
+    return Table(
+        numbers.indptr.astype(np.uint32), numbers.indices.astype(np.uint32), numbers.data - 1
+    )
+
+
+def _has_kernel(*tensors: Tensor) -> bool:
+    is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    return is_compiled(tensors[0]) and not is_tracked
+
+
+def _array(tensor: Tensor) -> NDArray[np.float32]:
+    return row_major(tensor).numpy(force=True)
 
 
 @final
@@ -64,12 +100,22 @@ class Sparse(Coupling):
     edges: Edges
 
     def _gather(self, end: int, states: Tensor, bias: Tensor | None) -> Tensor:
+        offset = states.new_zeros(1, states.shape[1]) if bias is None else bias
+        if _has_kernel(states, self.weights, offset) and len(offset) in (1, len(states)):
+            table, out = self.edges.one_way[end], np.empty(states.shape, np.float32)
+            n_threads, loop = crew(len(states) * (len(self.edges) + 10 * states.shape[1]))
+            abreast.add_inputs(
+                n_threads, loop, table.starts, table.neighbours,
+                _array(self.weights)[0].take(table.edges), _array(states), _array(offset), out,
+                abreast.memory_for(n_threads, states.shape[1]),
+            )  # fmt: skip
+            return torch.from_numpy(out)
         neighbours, starts, edges, _ = self.edges.lists(end, states.device)
         sums = torch.nn.functional.embedding_bag(
             neighbours, states.T.contiguous(), starts, mode="sum",
             per_sample_weights=self.weights[0].index_select(0, edges),
         ).T.contiguous()  # fmt: skip
-        return sums if bias is None else sums + bias
+        return sums + offset
 
     def up(self, lower: Tensor, bias: Tensor | None = None) -> Tensor:
         return self._gather(1, lower, bias)
@@ -78,6 +124,15 @@ class Sparse(Coupling):
         return self._gather(0, upper, bias)
 
     def statistics(self, lower: Tensor, upper: Tensor) -> Tensor:
+        if _has_kernel(lower, upper):
+            n_shares = min(_MOST_SHARES, -(-len(lower) // _ROWS_A_SHARE))
+            shares = np.zeros((n_shares, len(self.edges)), np.float32)
+            n_threads, loop = crew(len(lower) * (len(self.edges) + 10 * lower.shape[1]))
+            abreast.add_products(
+                n_threads, loop, np.ascontiguousarray(self.edges.pairs), _array(lower),
+                _array(upper), shares, abreast.memory_for(n_threads, lower.shape[1]),
+            )  # fmt: skip
+            return torch.from_numpy(shares.sum(0, keepdims=True))
         ends = [self.edges.lists(end, lower.device).ends for end in (0, 1)]
         size, lower, upper = (
             _BLOCK_CELLS // len(lower) + 1,

@@ -9,19 +9,21 @@ from scipy import sparse
 from boltzkit.estimators.codebook import Codebook
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.containers import as_array
+from boltzkit.models.general import General
 from boltzkit.storage.order import Indices
 
 
 def distinct(pairs: Indices, n_sites: int) -> Indices:
     """Each pair once, with its smaller number first, as (2, pair)."""
-    keys = np.unique(pairs.min(0).astype(np.int64) * n_sites + pairs.max(0))
-    return np.stack(np.divmod(keys, n_sites))
+    keys = np.sort(np.minimum(*pairs).astype(np.int64) * n_sites + np.maximum(*pairs))
+    return np.stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], n_sites))
 
 
 def check_pairs(pairs: NDArray[Any], n_sites: int) -> None:
     if pairs.dtype != np.int64 or pairs.ndim != 2 or len(pairs) != 2 or not pairs.size:
         raise ValueError("edges must hold one pair of columns or more. None joins them all.")
-    if len(outside := pairs[(pairs < 0) | (pairs >= n_sites)]):
+    if pairs.min() < 0 or pairs.max() >= n_sites:
+        outside = pairs[(pairs < 0) | (pairs >= n_sites)]
         raise ValueError(
             f"edges has the number {outside[0]}, but the columns and then the hidden units are "
             f"numbered from 0 to {n_sites - 1}."
@@ -74,19 +76,36 @@ def check_couplings(couplings: Any, sites: Indices) -> Any:
         raise ValueError(
             f"With {size} fields, couplings must have the shape {size, size}, not {matrix.shape}."
         )
-    stored = sparse.coo_array(matrix, dtype=np.float32)
-    if not np.isfinite(stored.data).all():
+    if is_sparse := sparse.issparse(matrix):
+        stored = sparse.csr_array(matrix, dtype=np.float32, copy=True)
+        stored.sum_duplicates()
+        stored.eliminate_zeros()
+    else:
+        stored = np.asarray(matrix, np.float32)
+    if not np.isfinite(largest := np.abs(stored.data if is_sparse else stored).max(initial=0)):
         raise ValueError("The couplings must be finite.")
-    if (gaps := abs(stored - stored.T)).max() > 1e-6 * abs(stored).max():
+    if (gaps := abs(stored - stored.T)).max() > 1e-6 * largest:
         i, j = divmod(int(gaps.argmax()), size)
         raise ValueError(
             f"couplings must be symmetric, but [{i}, {j}] differs from [{j}, {i}]. If each pair is "
             "given once, pass J + J.T."
         )
-    rows, columns = stored.nonzero()
-    if len(within := np.flatnonzero(sites[rows] == sites[columns])):
-        raise ValueError(
-            f"couplings[{rows[within[0]]}, {columns[within[0]]}] joins a column to itself, and "
-            "must be zero."
-        )
-    return stored.tocsr() if sparse.issparse(matrix) else stored.toarray()
+    for step in range(np.bincount(sites).max()):
+        is_within = (stored.diagonal(step) != 0) & (sites[: size - step] == sites[step:])
+        if len(within := np.flatnonzero(is_within)):
+            raise ValueError(
+                f"couplings[{within[0]}, {within[0] + step}] joins a column to itself, and must "
+                "be zero."
+            )
+    return stored
+
+
+def stored_edges(matrix: Any, general: General) -> tuple[Indices, NDArray[np.float32]]:
+    """The pairs of sites that a checked sparse matrix joins, and the weights of their units."""
+    rows, n_sites = np.arange(general.size).repeat(np.diff(matrix.indptr)), general.sites[-1] + 1
+    upper = np.flatnonzero(rows < matrix.indices)
+    units = np.stack([rows[upper], matrix.indices[upper]])
+    if len(upper) and n_sites == general.size:
+        return units, matrix.data[upper]
+    pairs = distinct(general.sites[units if len(upper) else [[0], [-1]]], n_sites)
+    return pairs, matrix[tuple(general.unit_pairs(pairs)[0])]

@@ -31,7 +31,7 @@ from boltzkit.models.general import General
 from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS
 from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.order import Indices
-from boltzkit.storage.rows import Rows
+from boltzkit.storage.rows import Rows, dense
 
 EDGES = "edges"
 # Without hidden units the likelihood has one peak, and what is left to beat is the batches' noise.
@@ -94,14 +94,12 @@ class BoltzmannMachine(SingleMachine):
             )
         book = Codebook(width, (visible,), categories=(tuple(range(fields.shape[-1])),) * is_potts)
         general = General(book.units(), book.n_units, model.n_hidden)
-        matrix, arrays = edges.check_couplings(couplings, general.sites), {}
+        matrix, arrays = edges.check_couplings(couplings, general.sites), dict[str, Any]()
         if sparse.issparse(matrix) and len(fields) > 1:
-            joined = general.sites[np.array(matrix.nonzero() if matrix.nnz else ([0], [-1]))]
-            pairs = arrays[EDGES] = edges.distinct(joined, len(fields))
-            arrays[WEIGHTS] = matrix[tuple(general.unit_pairs(pairs)[0])][None]
-            model.edges = _as_matrix(pairs, len(fields))
+            arrays[EDGES], weights = edges.stored_edges(matrix, general)
+            arrays[WEIGHTS], model.edges = weights[None], _as_matrix(arrays[EDGES], len(fields))
         else:
-            arrays[WEIGHTS] = sparse.csr_array(matrix).toarray() / 2
+            arrays[WEIGHTS] = dense(matrix) / 2
         arrays[VISIBLE_BIAS] = fields.reshape(1, -1)
         model._adopt(Coding((width,), book), arguments.key_from(model.random_state), arrays)
         return model
@@ -126,7 +124,8 @@ class BoltzmannMachine(SingleMachine):
             )
         if pairs is not None:
             edges.check_pairs(pairs, coding.width + self.n_hidden)
-            pairs = edges.site_numbers(book, self.n_hidden)[pairs]
+            if len(book.kinds) > 1:
+                pairs = edges.site_numbers(book, self.n_hidden)[pairs]
         return General(book.units(), book.n_units, self.n_hidden, pairs)
 
     def _device(self, is_dense: bool | None = None) -> torch.device:
@@ -233,7 +232,10 @@ class BoltzmannMachine(SingleMachine):
             book, size = self._coding.book, self._model.n_visible
             if corrected is None:
                 corrected = book.is_all(CATEGORICAL) and self._pairs is None
-            return interpretation.strengths(self.couplings_[:size, :size], book, corrected)
+            couplings = self.couplings_[:size, :size] if self._model.n_hidden else self.couplings_
+            if not (book.labels or corrected):
+                return abs(couplings)
+            return interpretation.strengths(couplings, book, corrected)
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """The hidden units' means given each row: exact for a few, and otherwise sampled."""

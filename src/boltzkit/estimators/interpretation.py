@@ -1,16 +1,18 @@
 """Reading a fitted machine: what its units and couplings stand for, and what a mutation costs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
 from boltzkit.estimators.codebook import BERNOULLI, CATEGORICAL, SPIN, Codebook
 from boltzkit.estimators.coding import Coding
+from boltzkit.inference.gibbs import row_blocks
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
-from boltzkit.units import Bernoulli
 
 
 def unit_names(coding: Coding, names: Any) -> NDArray[Any]:
@@ -42,31 +44,40 @@ def mutation_effects(machine: Machine, book: Codebook, states: Tensor) -> NDArra
         raise ValueError(
             "mutation_effects needs a model whose columns are all categorical, bits or spins."
         )
-    if machine.graph is None:
-        weights, hidden = machine.couplings[0].weights, machine.layers[HIDDEN].units
-        biases, drives = machine.layers[VISIBLE].bias.expand_as(states), machine.drive(states)
-    elif machine.n_units > states.shape[1]:
+    if machine.graph is not None and machine.n_units > states.shape[1]:
         raise ValueError("mutation_effects cannot sum over hidden units that are joined.")
-    else:
-        # Like an RBM with no hidden units, whose biases are the fields from the other sites.
-        weights, hidden = states.new_zeros(states.shape[1], 0), Bernoulli()
-        biases, drives = machine.field(VISIBLE, [states]), states[:, :0]
-    if not book.labels:
-        # Two-valued columns are categorical ones whose labels have these weights.
-        values = states.new_tensor([-1.0 if book.is_all(SPIN) else 0.0, 1.0])
-        weights = (weights[:, None] * values[:, None]).flatten(0, 1)
-        biases = (biases[:, :, None] * values).flatten(1)
-    owners = book.owners.repeat(1 if book.labels else 2)
-    is_on = states > 0 if book.labels else (states[:, :, None] == values).flatten(1)
-    if (is_on.sum(1) != book.width).any():
+    low = -1 if book.is_all(SPIN) else 0
+    is_on = states == 1
+    is_whole = is_on.sum(1) == book.width if book.labels else (is_on | (states == low)).all(1)
+    if not is_whole.all():
         raise ValueError("mutation_effects needs one of the training labels at every site.")
-    ranks = np.arange(len(owners)) - owners.searchsorted(owners)
+    # On a graph, a site's fields come from the others, and so hold for all of its labels.
+    field = machine.field(VISIBLE, [states, None])
+    if not book.labels:
+        changes = 1 + low - 2 * states
+        gains = _hidden_gains(machine, states, lambda w, at: changes[at, :, None] * w)
+        gains = gains + changes * field
+        return torch.stack([gains * is_on, gains * ~is_on], 2).cpu().double().numpy()
+    replaced = is_on.nonzero()[:, 1].view(len(states), -1)[:, book.owners]
+    gains = field - field.expand_as(states).gather(1, replaced)
+    gains = gains + _hidden_gains(machine, states, lambda w, at: w - w[replaced[at]])
+    ranks = np.arange(book.n_units) - book.owners.searchsorted(book.owners)
     effects = np.full((len(states), book.width, ranks.max() + 1), np.nan)
-    for out, on, bias, field in zip(effects, is_on, biases, drives, strict=True):
-        replaced = on.nonzero()[:, 0][owners]
-        gains = hidden.log_normalizer(weights - weights[replaced] + field) + (bias - bias[replaced])
-        out[owners, ranks] = (gains - hidden.log_normalizer(field[None])).cpu().numpy()
+    effects[:, book.owners, ranks] = gains.cpu().numpy()
     return effects
+
+
+def _hidden_gains(
+    machine: Machine, states: Tensor, shifts: Callable[[Tensor, slice], Tensor]
+) -> Tensor | float:
+    """What an RBM's hidden layer adds. `shifts` of its fields are as (row, mutant, unit)."""
+    if machine.graph is not None:
+        return 0.0
+    weights, normalizer = machine.couplings[0].weights, machine.layers[HIDDEN].units.log_normalizer
+    drives, parts = machine.drive(states), []
+    for rows in row_blocks(len(states), 16 * weights.numel()):
+        parts.append(normalizer(shifts(weights, rows).add_(drives[rows, None]).flatten(0, 1)))
+    return torch.cat(parts).view(states.shape) - normalizer(drives)[:, None]
 
 
 def strengths(couplings: Any, book: Codebook, is_corrected: bool) -> Any:

@@ -29,13 +29,20 @@ def pairwise(machine: Machine, book: Codebook) -> Ising:
     order, size = unit_order(book, machine.n_units), machine.n_units
     fields = np.concatenate([layer.bias[0].cpu().numpy() for layer in machine.layers])[order]
     if isinstance(graph := machine.graph, Sparse):
-        return Ising(graph.edges.matrix(graph.weights[0].cpu().numpy())[order][:, order], fields)
-    arguments.check_memory(6 * size**2, f"The couplings among {size:,} units")
-    starts, half = np.cumsum([0, *(k.size for k in machine.layers)]), np.zeros((size, size), "f4")
-    for c in machine.couplings:
-        rows, columns = (slice(*starts[k : k + 2]) for k in (c.lower, c.upper))
-        half[rows, columns] = c.weights.cpu().numpy()
-    return Ising((half + half.T)[np.ix_(order, order)], fields)
+        starts, neighbours, edges = graph.edges.both_ways
+        weights = graph.weights[0].cpu().numpy().take(edges)
+        couplings = sparse.csr_array((weights, neighbours, starts), (size, size))
+    elif graph is not None:
+        couplings = (graph.weights + graph.weights.T).cpu().numpy()
+    else:
+        arguments.check_memory(3 * size**2, f"The couplings among {size:,} units")
+        starts = np.cumsum([0, *(layer.size for layer in machine.layers)])
+        couplings = np.zeros((size, size), np.float32)
+        for c in machine.couplings:
+            rows, columns = (slice(*starts[k : k + 2]) for k in (c.lower, c.upper))
+            couplings[rows, columns] = weights = c.weights.cpu().numpy()
+            couplings[columns, rows] = weights.T
+    return Ising(couplings[order][:, order] if len(book.kinds) > 1 else couplings, fields)
 
 
 def from_machine(machine: Machine, book: Codebook) -> Ising:
@@ -47,10 +54,12 @@ def from_machine(machine: Machine, book: Codebook) -> Ising:
                 "units."
             )
     # A unit is `scale * spin + 1 - scale`.
-    scales = np.concatenate([np.full(at.stop - at.start, units.span / 2) for units, at in parts])
+    scales = np.concatenate([np.full(at.stop - at.start, u.span / 2, "f4") for u, at in parts])
     scales, (couplings, fields) = scales[unit_order(book, len(scales))], pairwise(machine, book)
-    scaled = couplings * scales * scales[:, None]
-    return Ising(
-        scaled.tocsr() if sparse.issparse(scaled) else scaled,
-        scales * (fields + couplings @ (1 - scales)),
-    )
+    fields = scales * (fields + couplings @ (1 - scales))
+    if sparse.issparse(couplings):
+        couplings.data *= scales.repeat(np.diff(couplings.indptr)) * scales[couplings.indices]
+    else:
+        couplings *= scales
+        couplings *= scales[:, None]
+    return Ising(couplings, fields)

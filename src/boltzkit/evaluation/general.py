@@ -5,6 +5,7 @@ Given whole rows, they are a small machine of their own, which can often be enum
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,8 +15,9 @@ from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.gibbs import Streams
 from boltzkit.inference.keys import derive, streams_for
 from boltzkit.inference.partition import Effort
+from boltzkit.kernels.gpu.replay import has_gaps
 from boltzkit.kernels.tensors import wide
-from boltzkit.machine import VISIBLE, Machine
+from boltzkit.machine import VISIBLE, Machine, dot
 from boltzkit.models.general import General
 
 
@@ -25,9 +27,15 @@ def _kinds_of_row(model: General, data: Tensor) -> tuple[Tensor, Tensor]:
     return is_whole.nonzero()[:, 0], (~is_whole).nonzero()[:, 0]
 
 
+def _log_weights(machine: Machine, states: Tensor) -> Tensor:
+    return dot(states, machine.couplings[0].up(states, machine.layers[VISIBLE].bias))
+
+
 def log_marginals(
     model: General, machine: Machine, data: Tensor, key: int, effort: Effort
 ) -> tuple[Doubles, Doubles]:
+    if not (model.n_hidden or has_gaps(data)):
+        return _log_weights(machine, data).cpu().numpy(), np.zeros(len(data))
     (whole, others), found = _kinds_of_row(model, data), wide(data.new_empty(2, len(data)))
     if len(others):
         both = likelihood.log_marginals(machine, model.padded(data[others]), key, effort)
@@ -36,7 +44,7 @@ def log_marginals(
         hidden, streams = model.hidden_machine(machine, data[whole]), _streams(data[whole])
         both = partition.of_each_row(hidden, derive(key, "hidden"), streams, effort)
         found[:, whole] = torch.stack([*map(torch.from_numpy, both)]).to(found)
-        found[0, whole] += machine.log_weight([model.padded(data[whole], 0)])
+        found[0, whole] += _log_weights(machine, model.padded(data[whole], 0))
     values, errors = found.cpu().numpy()
     return values, errors
 

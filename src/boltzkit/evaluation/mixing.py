@@ -11,7 +11,7 @@ from torch import Tensor
 from boltzkit.inference import sampling
 from boltzkit.inference.annealing import Base, Doubles
 from boltzkit.inference.chains import steady
-from boltzkit.inference.gibbs import open_chains
+from boltzkit.inference.gibbs import open_chains, row_blocks
 from boltzkit.inference.keys import derive
 from boltzkit.inference.samplers import GIBBS, SAMPLERS, ParallelTempering
 from boltzkit.inference.tempering import ROUND_SWEEPS, Tempered
@@ -68,8 +68,9 @@ def _gibbs_rounds(machine: Machine, starts: list[Tensor], key: int) -> Iterator[
     chains = open_chains(machine, len(starts[VISIBLE]))
     for state, start in zip(chains.states, starts, strict=True):
         state.copy_(start)
-    for number in itertools.count():
-        chains.run(derive(key, "gibbs", number), steady(1))
+    one_sweep = steady(1)
+    for own_key in itertools.count(derive(key, "gibbs")):
+        chains.run(own_key, one_sweep)
         yield chains.states
 
 
@@ -91,15 +92,21 @@ def diagnose(
     ladder.n_trips[:] = ladder.rungs.tried[:] = ladder.rungs.taken[:] = 0
 
     def follow(rounds: Iterator[list[Tensor]], length: int) -> Doubles:
+        """Several rounds are measured at once, for a call costs more than a few rows do."""
         seen = []
-        for states in itertools.islice(rounds, length):
-            even = [None if k % 2 else state[:n_chains] for k, state in enumerate(states)]
-            along = states[VISIBLE][:n_chains] @ directions
-            seen.append(torch.column_stack([machine.log_weight(even), along]))
-        return torch.stack(seen).permute(2, 1, 0).cpu().numpy()
+        for block in row_blocks(length, 16 * n_chains * machine.n_units):
+            some = itertools.islice(rounds, block.stop - block.start)
+            even = [[s[:n_chains].clone() for s in states[::2]] for states in some]
+            joined: list[Tensor | None] = [None] * len(machine.layers)
+            joined[::2] = visible, *_ = [torch.cat(layer) for layer in zip(*even, strict=True)]
+            both = torch.column_stack([machine.log_weight(joined), visible @ directions])
+            seen.append(both.unflatten(0, (len(even), -1)))
+        return torch.cat(seen).permute(2, 1, 0).cpu().numpy()
 
-    traces, spacing = follow(tempered.rounds(), n_rounds), ROUND_SWEEPS
-    if sampler not in SAMPLERS:
+    if sampler in SAMPLERS:
+        traces, spacing = follow(tempered.rounds(), n_rounds), ROUND_SWEEPS
+    else:
+        next(tempered.rounds(n_rounds))
         sampler, traces, spacing = GIBBS, follow(_gibbs_rounds(machine, starts, key), n_sweeps), 1
     return Mixing(
         sampler, spacing * max(map(autocorrelation_time, traces)), max(map(split_r_hat, traces)),

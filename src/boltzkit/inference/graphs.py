@@ -12,8 +12,9 @@ from torch import Tensor
 from boltzkit.couplings import Sparse
 from boltzkit.inference.chains import Betas, Chains, as_tables
 from boltzkit.inference.layout import Integers
+from boltzkit.kernels import abreast
 from boltzkit.kernels.compiler import aligned_zeros, padded
-from boltzkit.kernels.draws import CHOICE, NEVER
+from boltzkit.kernels.draws import CHOICE, KIND, NEVER
 from boltzkit.kernels.graph import STRETCH, sweep_graph
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.simd import LANES
@@ -21,6 +22,8 @@ from boltzkit.machine import VISIBLE, Machine
 from boltzkit.units import Units
 
 _NO_PLACES = np.zeros(0, np.uint32)
+# Fewer chains than these leave too many lanes empty.
+_FEWEST_ABREAST = 4
 
 
 def sites_of(units: Units, n_units: int) -> Integers:
@@ -62,6 +65,11 @@ def _list_runs(units: Units, n_units: int) -> Integers:
     return np.array(runs, np.int64)
 
 
+def _fall_together(betas: Betas) -> bool:
+    falls = betas[:, 1:] < betas[:, :-1]
+    return bool((falls == falls[0]).all())
+
+
 @final
 class GraphChains(Chains):
     """Weights are not rounded. A chain's noise depends only on the key and its `streams` entry."""
@@ -73,11 +81,13 @@ class GraphChains(Chains):
         self._width += 2 * LANES
         self._rows = [aligned_zeros((n_chains, self._width), np.float32) for _ in range(2)]
         self.states, self.means = ([torch.from_numpy(rows[:, : layer.size])] for rows in self._rows)
-        self._places = _NO_PLACES, _NO_PLACES
+        self._places = [_NO_PLACES, _NO_PLACES]
+        # The kernels use noise differently, so named chains take one whatever their number.
+        is_many = streams is not None or n_chains >= _FEWEST_ABREAST
+        has_twos = (self._runs[:, KIND] != CHOICE).all()
+        self._go_abreast = isinstance(machine.graph, Sparse) and has_twos and is_many
         if isinstance(machine.graph, Sparse):
-            numbers = machine.graph.edges.numbers
-            self._places = numbers.indptr.astype(np.uint32), numbers.indices.astype(np.uint32)
-            self._edges = numbers.data - 1
+            *self._places, self._edges = machine.graph.edges.both_ways
         else:
             self._weights = aligned_zeros((layer.size * self._width,), np.float32)
         self.machine = machine
@@ -113,10 +123,13 @@ class GraphChains(Chains):
         log_weights, n_sweeps = np.empty(len(self._streams)), betas.shape[-1] - 1
         work = (100 * self._width + len(self._weights) // 4) * len(log_weights) * (n_sweeps + 1)
         n_threads, loop = crew(work)
-        sweep_graph(
+        if self._go_abreast and (betas.ndim == 1 or _fall_together(betas)):
+            sweep, memory = abreast.sweep_abreast, abreast.memory_for(n_threads, self._width)
+        else:
+            sweep, memory = sweep_graph, aligned_zeros((3 * n_threads, self._width), np.float32)
+        sweep(
             n_threads, loop, key, self._streams, self._runs, *self._places, self._weights,
             self._bias, self._bias if self._base is None else self._base, *as_tables(betas, toward),
-            n_sweeps - (0 if mean_of is None else n_averaged), *self._rows, log_weights,
-            aligned_zeros((3 * n_threads, self._width), np.float32),
+            n_sweeps - (0 if mean_of is None else n_averaged), *self._rows, log_weights, memory,
         )  # fmt: skip
         return log_weights

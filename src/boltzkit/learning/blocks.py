@@ -16,10 +16,11 @@ from boltzkit.couplings import Sparse
 from boltzkit.inference.graphs import sites_of
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.kernels.draws import CHOICE, SPINS
+from boltzkit.kernels.tensors import product
 from boltzkit.learning.contrast import Unroll
 from boltzkit.learning.gaps import GapFiller
-from boltzkit.machine import HIDDEN, VISIBLE, Layer, Machine, dot
-from boltzkit.models.parameters import Parameters
+from boltzkit.machine import HIDDEN, VISIBLE, Layer, Machine
+from boltzkit.models.parameters import Parameters, Terms
 from boltzkit.models.rbm import bias_name
 
 MOST_LABELS = 64
@@ -42,6 +43,19 @@ class _Sites:
         parts = firsts[:, None] + places * is_real, np.arange(states.shape[1]) < n_states[:, None]
         self.units, self.exists = (torch.from_numpy(p).to(layer.bias.device) for p in parts)
         self.states, self.is_real = (torch.from_numpy(p).to(layer.bias) for p in (states, is_real))
+
+
+def _single_site_terms(graph: Machine, machine: Machine, data: Tensor) -> Terms:
+    """The gradient of a graph's pseudo-likelihood, which is that of a logistic regression."""
+    layer, coupling = machine.layers[VISIBLE], machine.couplings[0]
+    if isinstance(coupling, Sparse):
+        errors = (data - machine.mean(VISIBLE, [data])).div_(len(data))
+        slope = coupling.statistics(data, errors) + coupling.statistics(errors, data)
+    else:
+        field = product(data, coupling.weights + coupling.weights.T, layer.bias, rough=True)
+        errors = (data - layer.units.mean(field)).div_(len(data))
+        slope = (half := coupling.statistics(data, errors)) + half.T
+    return [(graph.layers[VISIBLE].bias, errors.sum(0, True)), (graph.couplings[0].weights, slope)]
 
 
 @final
@@ -82,10 +96,8 @@ class BlockLikelihood:
         self, machine: Machine, data: Tensor, generator: torch.Generator
     ) -> Tensor:
         """The mean over rows of the sum over sites, as far as the chosen blocks tell."""
-        sites, layer, graph = self._sites, machine.layers[VISIBLE], machine.graph
+        sites, graph = self._sites, machine.graph
         field = machine.field(VISIBLE, [data, None])
-        if graph is not None and self._choices.shape[1] == 1:
-            return (dot(field, data) - layer.units.log_normalizer(field)).mean()
         blocks = self._blocks(len(data) * (1 if graph else machine.layers[HIDDEN].size), generator)
         units, places = sites.units[blocks].flatten(1), (blocks[:, None], self._choices)
         states, exists = sites.states[places].flatten(2), sites.exists[places].all(2)
@@ -115,8 +127,12 @@ class BlockLikelihood:
         machine = graph.map_parameters(Tensor.detach)
         generator = generator_on(data.device, derive(key, "blocks"))
         data = machine.layers[VISIBLE].units.resolve(self._fill_gaps(machine, data, key), generator)
-        with torch.enable_grad():
-            total = self._log_probability(graph, data, generator)
-        self._parameters.take_gradient(self._leaves, [(total, torch.ones_like(total))])
+        if machine.graph is not None and self._choices.shape[1] == 1:
+            terms = _single_site_terms(graph, machine, data)
+        else:
+            with torch.enable_grad():
+                total = self._log_probability(graph, data, generator)
+            terms = [(total, torch.ones_like(total))]
+        self._parameters.take_gradient(self._leaves, terms)
         for k in range(len(machine.layers)):
             self._parameters.note_means(bias_name(k), machine.infer(data) if k else data)

@@ -52,10 +52,12 @@ class General:
         return sites_of(self.units, self.size)
 
     def count_unit_pairs(self, pairs: Indices) -> Indices:
-        return np.bincount(self.sites)[pairs].prod(0)
+        return np.multiply(*np.bincount(self.sites)[pairs])
 
     def unit_pairs(self, pairs: Indices) -> tuple[Indices, Indices]:
         """Every unit of one site with every unit of the other, and the pair that each is from."""
+        if self.sites[-1] + 1 == self.size:
+            return pairs, np.arange(pairs.shape[1])
         sizes, counts = np.bincount(self.sites), self.count_unit_pairs(pairs)
         owners = np.arange(len(counts)).repeat(counts)
         ranks = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
@@ -66,7 +68,7 @@ class General:
     def edges(self) -> Edges | None:
         return None if self.pairs is None else Edges(self.unit_pairs(self.pairs)[0], self.size)
 
-    @property
+    @cached_property
     def n_weights(self) -> int:
         return self.size**2 if self.pairs is None else int(self.count_unit_pairs(self.pairs).sum())
 
