@@ -79,6 +79,12 @@ def test_score_and_predict_follow_from_the_probabilities(fitted):
     assert fitted.predict([]).shape == (0,)
 
 
+def test_users_get_the_same_lists_together_as_alone(fitted):
+    users = [*fitted.users_[:20], "a stranger"]
+    for user, items in zip(users, fitted._recommend_many(users, 4), strict=True):
+        assert items.tolist() == fitted.recommend(user, 4).tolist()
+
+
 def test_recommendations_are_the_best_unrated_items(fitted):
     for user in range(0, N_USERS, 7):
         items = fitted.recommend(user, n=1000)

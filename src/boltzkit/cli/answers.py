@@ -45,7 +45,7 @@ def for_users(model: Any, users: list[str] | None, n: int) -> pd.DataFrame:
     wanted = known if users is None else reading.as_known(users, model.users_).tolist()
     if strangers := sorted(set(wanted) - set(known)):
         say(f"No ratings are known of {roles.listed(strangers)}, who get the average user's list")
-    table = _ranked({user: model.recommend(user, n) for user in wanted})
+    table = _ranked(dict(zip(wanted, model._recommend_many(wanted, n), strict=True)))
     pairs = table[["user", "item"]].astype(object).to_numpy()
     return table.assign(expected=model.predict(pairs)) if len(table) else table
 

@@ -20,7 +20,9 @@ from boltzkit.fitting.mixture_task import MixtureTask, Passes
 from boltzkit.fitting.task import JOINED, Encore, Settings, Split
 from boltzkit.inference.keys import generator_on
 from boltzkit.inference.totals import Totals
-from boltzkit.kernels.tensors import product
+from boltzkit.kernels.bits import draw_rows
+from boltzkit.kernels.parallel import crew
+from boltzkit.kernels.tensors import is_compiled, product
 from boltzkit.models import mixture
 from boltzkit.models.rbm import WEIGHTS, Restricted
 from boltzkit.storage.rows import Rows
@@ -69,7 +71,7 @@ class BernoulliMixture(RowEstimator):
     def _job(self, coding: Coding, split: Split, rows: Rows) -> Job:
         model = self._structure(coding)
         arguments.check_memory(10 * model.n_visible * model.n_hidden, "Fitting this mixture")
-        task = MixtureTask(model, arguments.choose_device(self.device))
+        task = MixtureTask(model, self._device())
         affordable = int(_MOST_COST / task.update_cost(len(rows), 0))
         n_passes, seconds = self._length(
             1, sys.maxsize, min(max(affordable, _FEWEST_PASSES), _PASSES)
@@ -101,15 +103,22 @@ class BernoulliMixture(RowEstimator):
         return self._log_joints(data).cpu().double().logsumexp(1).numpy(), np.zeros(len(data))
 
     def _from_components(self, shares: Tensor, n_each: int, key: int, beta: float = 1.0) -> Tensor:
-        generator, weights = generator_on(shares.device, key), self._tensors()[WEIGHTS]
+        means = self._tensors()[WEIGHTS].T.contiguous().mul(beta).sigmoid_()
+        generator = generator_on(shares.device, key)
         chosen = torch.multinomial(shares, n_each, True, generator=generator).flatten()
-        return Bernoulli().sample(beta * weights.T[chosen], generator)
+        if not is_compiled(means):
+            return Bernoulli().resolve(means[chosen], generator)
+        bits = np.empty((len(chosen), means.shape[1]), np.float32)
+        draw_rows(*crew(10 * bits.size), key, means.numpy(), chosen.numpy(), bits)
+        return torch.from_numpy(bits)
 
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
         shares = self._log_joints(data).softmax(1)
         if draw:
-            return data.where(~data.isnan(), self._from_components(shares, 1, key))
-        return data.where(~data.isnan(), product(shares, self._tensor(self.means_)))
+            guesses = self._from_components(shares, 1, key)
+        else:
+            guesses = product(shares, self._tensors()[WEIGHTS].T.contiguous().sigmoid())
+        return guesses.where(data.isnan(), data)
 
     def _draw(self, n_samples: int, how: Sampling, totals: Totals | None, key: int) -> Tensor:
         shares = mixture.log_shares({k: how.beta * v for k, v in self._tensors().items()})

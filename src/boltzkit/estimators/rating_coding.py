@@ -38,7 +38,7 @@ class RatingCoding:
 
     def places(self, users: Codes, items: Codes) -> tuple[Codes, Codes]:
         """The rows and columns of these pairs."""
-        return self.oriented(_or_spare(users, self.n_users), _or_spare(items, self.n_items))
+        return self.oriented(or_spare(users, self.n_users), or_spare(items, self.n_items))
 
     def levels(self, stars: Column) -> Levels:
         """The nearest level of each rating."""
@@ -51,7 +51,7 @@ class RatingCoding:
     def triples(self, users: Codes, items: Codes, stars: Column) -> Triples:
         """Ratings to be scored."""
         levels = self.levels(stars)
-        is_other = ~np.isclose(np.array(self.values)[levels], stars, rtol=1e-6, atol=0)
+        is_other = np.abs(np.array(self.values)[levels] - stars) > 1e-6 * np.abs(stars)
         if is_other.any():
             warnings.warn(
                 f"{is_other.sum():,} ratings, such as {stars[is_other][0]}, have values that "
@@ -61,7 +61,7 @@ class RatingCoding:
         return Triples(*self.places(users, items), levels)
 
 
-def _or_spare(codes: Codes, count: int) -> Codes:
+def or_spare(codes: Codes, count: int) -> Codes:
     return np.where((codes < 0) | (codes > count), np.int32(count), codes)
 
 

@@ -151,7 +151,7 @@ def prepare(
     _check_memory(coding, model.n_components, ratings, batch_size)
     task = RatingTask(
         split.train, coding.shape[1], np.array(coding.values), model.n_components,
-        arguments.choose_device(model.device),
+        model._device(),
     )  # fmt: skip
     settings = _settings(model, task, split, ratings, batch_size)
     inputs = ratings if settings.encores else split.train

@@ -1,6 +1,6 @@
 """The RBM for collaborative filtering, as a scikit-learn estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -10,17 +10,32 @@ from scipy.special import softmax
 
 from boltzkit.estimators import arguments, rating_fit
 from boltzkit.estimators.base import Estimator
-from boltzkit.estimators.rating_coding import RatingCoding, read_pairs, read_rated, read_stars
-from boltzkit.estimators.rating_ids import Ids, as_column
+from boltzkit.estimators.rating_coding import (
+    RatingCoding,
+    or_spare,
+    read_pairs,
+    read_rated,
+    read_stars,
+)
+from boltzkit.estimators.rating_ids import UNSEEN, Ids, as_column
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr
+from boltzkit.inference.gibbs import row_blocks
 from boltzkit.kernels.ratings import LINEAR, MOST_LEVELS, N_TERMS
 from boltzkit.learning import newcomer
 from boltzkit.models.ratings import RatingMachine
 from boltzkit.storage.model_file import Arrays
+from boltzkit.storage.order import Indices
 from boltzkit.storage.ratings import Codes
 
 Doubles = NDArray[np.float64]
 _SIDES = "users", "items"
+
+
+def _highest(values: NDArray[Any], n: int) -> Indices:
+    """The places of the `n` highest values, from the highest down, and among equals the first."""
+    last = max(0, len(values) - max(n, 1))
+    places = np.flatnonzero(values >= np.partition(values, last)[last])
+    return places[np.argsort(-values[places], kind="stable")[:n]]
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -133,23 +148,24 @@ class RatingRBM(Estimator):
         users, items = read_pairs(pairs, self._coding.names)
         return self._ids[0].codes(users), self._ids[1].codes(items)
 
-    def _expected(self, users: Codes, items: Codes, outcomes: Doubles) -> Doubles:
-        """The mean of `outcomes`, which has an entry for each level."""
-        result = np.empty((len(users), *outcomes.shape[1:]))
-        places = self._coding.places(users, items)
-        for block, logs in self._machine().log_chances(self._features(), *places):
-            result[block] = np.einsum("nk,k...->n...", np.exp(logs), outcomes)
-        return result
+    def _chances(self, users: Codes, items: Codes) -> Doubles:
+        return self._machine().chances(self._features(), *self._coding.places(users, items))
 
     def predict(self, pairs: Any) -> Doubles:
         """The expected rating of each pair. An unseen user or item stands for the average one."""
         with self._working():
-            return self._expected(*self._codes(pairs), self.levels_)
+            users, items = self._codes(pairs)
+            result = np.empty(len(users))
+            for block in row_blocks(len(users), MOST_LEVELS):
+                # Unlike a matrix product, this rounds a pair alike whichever come with it.
+                chances = self._chances(users[block], items[block])
+                result[block] = np.einsum("nk,k->n", chances, self.levels_)
+            return result
 
     def predict_proba(self, pairs: Any) -> Doubles:
         """The probability of each of `levels_` for each pair."""
         with self._working():
-            return self._expected(*self._codes(pairs), np.eye(len(self.levels_)))
+            return self._chances(*self._codes(pairs))
 
     def log_likelihood(self, pairs: Any, stars: Any) -> Likelihood:
         """The mean log of the probability that `predict_proba` gives each rating, in nats.
@@ -168,25 +184,36 @@ class RatingRBM(Estimator):
         """The value of `log_likelihood`."""
         return self.log_likelihood(pairs, stars).value
 
-    def _best(self, expected: Doubles, rated: Codes, n: int) -> NDArray[Any]:
-        arguments.check_count("n", n, 0)
-        order = np.argsort(-expected, kind="stable")
-        return self.items_[order[~np.isin(order, rated)][:n]]
+    def _best(self, expected: NDArray[Any], rated: Codes, n: int) -> NDArray[Any]:
+        expected[rated[rated < len(expected)]] = -np.inf
+        order = _highest(expected, n)
+        return self.items_[order[expected[order] > -np.inf]]
 
-    def _for_user(self, code: int) -> Doubles:
-        items = np.arange(len(self.items_), dtype=np.int32)
-        return self._expected(np.full_like(items, code), items, self.levels_)
+    def _for_users(self, codes: Codes) -> NDArray[np.float32]:
+        """The expected ratings, as (user, item)."""
+        machine, features, levels = self._machine(), self._features(), self._tensor(self.levels_)
+        users = machine.index(or_spare(codes, len(self.users_)))
+        if self.by_ == "user":
+            return machine.expected(features[users], slice(-1), levels).T.contiguous().cpu().numpy()
+        return machine.expected(features[:-1], users, levels).cpu().numpy()
+
+    def _recommend_many(self, users: Iterable[Any], n: int) -> list[NDArray[Any]]:
+        arguments.check_count("n", n, 0)
+        with self._working():
+            codes, found = self._ids[0].codes(as_column(users)), []
+            for block in row_blocks(len(codes), 4 * len(self.levels_) * len(self.items_)):
+                for code, expected in zip(codes[block], self._for_users(codes[block]), strict=True):
+                    first, last = self._rated_starts[code : code + 2] if code >= 0 else (0, 0)
+                    found.append(self._best(expected, self._rated_items[first:last], n))
+            return found
 
     def recommend(self, user: Any, n: int = 10) -> NDArray[Any]:
         """Up to `n` items that `user` has not rated, from the highest expected rating down."""
-        with self._working():
-            (code,) = self._ids[0].codes(as_column([user]))
-            first, last = self._rated_starts[code : code + 2] if code >= 0 else (0, 0)
-            return self._best(self._for_user(code), self._rated_items[first:last], n)
+        return self._recommend_many([user], n)[0]
 
-    def _for_newcomer(self, items: Codes, stars: Doubles) -> Doubles:
+    def _for_newcomer(self, items: Codes, stars: Doubles) -> NDArray[Any]:
         if not len(items):
-            return self._for_user(len(self.users_))
+            return self._for_users(np.array([UNSEEN]))[0]
         machine, levels = self._machine(), self._coding.levels(stars)
         if self.by_ == "user":
             logits = newcomer.new_row_logits(machine, items, levels)
@@ -201,6 +228,7 @@ class RatingRBM(Estimator):
 
         Unseen items and NaN are skipped, and a rating counts as the nearest of `levels_`.
         """
+        arguments.check_count("n", n, 0)
         with self._working():
             ratings = dict(ratings)
             items = self._ids[1].codes(as_column(ratings))
@@ -218,4 +246,5 @@ class RatingRBM(Estimator):
             arguments.check_count("n", n, 0)
             learned = self._learned
             links = learned["weights"][:, LINEAR] if self.by_ == "user" else learned["features"]
-            return self.items_[np.argsort(-links[:-1].T, axis=1, kind="stable")[:, :n]]
+            order = self._tensor(links[:-1]).T.topk(min(n, len(self.items_))).indices
+            return self.items_[order.cpu().numpy()]

@@ -1,15 +1,25 @@
-"""The rating model's hidden means and gradient; `models/ratings.py` has the equations.
+"""The rating model's hidden means, gradient and answers; `models/ratings.py` has the equations.
 
 A gradient takes two passes. The first goes by rows, and leaves each rating a few factors and the
 number of a vector. The second goes by columns and adds up their products, so that no two threads
 write to one weight and every sum has a fixed order.
 """
 
+import math
 from typing import Any
 
-from numba import float32
+from numba import float32, int64
 
-from boltzkit.kernels.compiler import Floats, Longs, Rows, inline, kernel, subroutine
+from boltzkit.kernels.compiler import (
+    ConstMatrix,
+    Floats,
+    Longs,
+    Rows,
+    Schedules,
+    inline,
+    kernel,
+    subroutine,
+)
 from boltzkit.kernels.functions import decay, sigmoid
 from boltzkit.kernels.grouping import Codes, Levels, Places
 from boltzkit.kernels.packing import LINE
@@ -228,3 +238,45 @@ def gradient(
         for row in range(n_rows):
             summed += load(vectors, (2 * row + 1, j), LINE)
         store(hidden_slope, j, summed)
+
+
+@subroutine
+def _chances_of_pairs(
+    first: int, last: int, thread: int, model: Any, means: Any, rows: Any, columns: Any, out: Any
+) -> None:
+    weights, visible_bias, basis = model
+    shared, width = visible_bias.shape[0] - 1, means.shape[1]
+    for at in range(first, last):
+        row, column, later = rows[at], int64(columns[at]), min(at + _AHEAD, last - 1)
+        is_own, linear, quadratic = column != shared, zeros(LANES, float32), zeros(LANES, float32)
+        for j in range(0, width, LANES):
+            prefetch(means, (rows[later], j), 0)
+            prefetch(weights, (N_TERMS * columns[later] + LINEAR, j), 0)
+            prefetch(weights, (N_TERMS * columns[later] + QUADRATIC, j), 0)
+            mean = load_first(means, (row, j), LANES, width - j)
+            for top, count in (
+                (N_TERMS * shared, width - j),
+                (N_TERMS * column, (width - j) * is_own),
+            ):
+                linear += load_first(weights, (top + LINEAR, j), LANES, count) * mean
+                quadratic += load_first(weights, (top + QUADRATIC, j), LANES, count) * mean
+        line, curve, peak, odds = total(linear), total(quadratic), -math.inf, 0.0
+        for level in range(out.shape[1]):
+            bias = visible_bias[shared, level] + is_own * visible_bias[column, level]
+            out[at, level] = bias + line * basis[LINEAR, level] + curve * basis[QUADRATIC, level]
+            peak = max(peak, out[at, level])
+        for level in range(out.shape[1]):
+            out[at, level] = math.exp(out[at, level] - peak)
+            odds += out[at, level]
+        for level in range(out.shape[1]):
+            out[at, level] /= odds
+
+
+@kernel
+def level_chances(
+    n_threads: int, loop: int, weights: ConstMatrix, visible_bias: ConstMatrix, basis: ConstMatrix,
+    means: ConstMatrix, rows: Codes, columns: Codes, out: Schedules,
+) -> None:  # fmt: skip
+    """The probability of each level, for each pair of a row of `means` and a column."""
+    arguments = (weights, visible_bias, basis), means, rows, columns, out
+    spread(n_threads, loop, out.shape[0], _chances_of_pairs, arguments)

@@ -11,7 +11,6 @@ The last column belongs to no user or item. Its bias and weights add to every co
 down, so a column that has nothing of its own predicts as the average one does.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -21,6 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from boltzkit.inference.gibbs import row_blocks
 from boltzkit.kernels import ratings as kernels
 from boltzkit.kernels.compiler import aligned_zeros, padded
 from boltzkit.kernels.packing import LINE
@@ -31,7 +31,6 @@ from boltzkit.models.parameters import Parameters, Spec
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS
 from boltzkit.storage.ratings import Codes, RatingRows, Triples
 
-Block = tuple[slice, NDArray[np.float64]]
 # The precision of the Gaussian prior on a column's own biases.
 BIAS_PRECISION = 10.0
 # Under one weight decay, these sizes say how much each term is expected to matter.
@@ -142,16 +141,33 @@ class RatingMachine:
         bias = self.visible_bias.index_select(0, columns) * is_known + self.visible_bias[-1]
         return bias + (terms[..., None] * self.basis[LINEAR:]).sum(1)
 
-    def log_chances(self, features: Tensor, rows: Codes, columns: Codes) -> Iterator[Block]:
-        """The log probability of each level for these pairs, a block at a time."""
-        step = max(1, _BLOCK_FLOATS // (N_TERMS * len(self.hidden_bias)))
-        for first in range(0, len(rows), step):
-            block = slice(first, first + step)
+    def chances(self, features: Tensor, rows: Codes, columns: Codes) -> NDArray[np.float64]:
+        """The probability of each level, for these pairs."""
+        out, n_hidden = np.empty((len(rows), self.basis.shape[1])), len(self.hidden_bias)
+        if is_compiled(self.weights):
+            model = self.weights.flatten(0, 1), self.visible_bias, self.basis, features
+            arrays = (part.numpy() for part in model)
+            kernels.level_chances(*crew(40 * n_hidden * len(rows)), *arrays, rows, columns, out)
+            return out
+        for block in row_blocks(len(rows), N_TERMS * n_hidden):
             logits = self.logits(features[self.index(rows[block])], self.index(columns[block]))
-            yield block, wide(logits).log_softmax(1).cpu().numpy()
+            out[block] = wide(logits).softmax(1).cpu().numpy()
+        return out
+
+    def expected(self, means: Tensor, columns: Tensor | slice, values: Tensor) -> Tensor:
+        """The mean of the levels' `values` as (column, row), for every row of hidden `means`."""
+        is_known = torch.arange(len(self.weights), device=means.device)[columns, None]
+        is_known = is_known < len(self.weights) - 1
+        own, shared = (self.weights[at].flatten(0, -2) @ means.T for at in (columns, -1))
+        terms = torch.addcmul(shared, own.unflatten(0, (-1, N_TERMS)), is_known[..., None])
+        bias = self.visible_bias[-1].addcmul(self.visible_bias[columns], is_known)
+        # With the levels first, the softmax runs along whole vectors.
+        logits = torch.tensordot(self.basis[LINEAR:], terms[:, LINEAR:], ([0], [1]))
+        return torch.tensordot(values, logits.add_(bias.T[..., None]).softmax(0), 1)
 
     def log_likelihoods(self, features: Tensor, ratings: Triples) -> NDArray[np.float64]:
         values = np.empty(len(ratings))
-        for block, logs in self.log_chances(features, ratings.rows, ratings.columns):
-            values[block] = logs[np.arange(len(logs)), ratings.levels[block]]
-        return values
+        for block in row_blocks(len(ratings), MOST_LEVELS):
+            found = self.chances(features, ratings.rows[block], ratings.columns[block])
+            values[block] = found[np.arange(len(found)), ratings.levels[block]]
+        return np.log(values)
