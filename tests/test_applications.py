@@ -16,7 +16,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import boltzkit as bk
 from boltzkit.inference import mean_field
-from boltzkit.models import network
 from boltzkit.models.rbm import WEIGHTS
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -94,14 +93,14 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(model, n_steps, tmp_path, interru
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_a_dbm_classifier_starts_as_recognition_and_hears_mean_field(monkeypatch):
-    monkeypatch.setattr(network, "_MEAN_FIELD_ROUNDS", mean_field.N_ROUNDS)
+def test_a_dbm_classifier_starts_as_recognition_and_hears_mean_field():
     X, y = groups_of("bits")
     model = quick(bk.DBMClassifier((6, 5, 4)), n_iter=1, pretrain_iter=30, learning_rate=1e-12)
     named = model.fit(X, y)._tensors()
     frozen = {name.removeprefix("dbm_"): part for name, part in named.items() if "dbm_" in name}
     deep, rows = model._model.dbm, torch.tensor(X).float()
-    means = mean_field.posterior(deep.machine(frozen), rows, lambda v: deep.guess(frozen, v))
+    machine = deep.machine(frozen)
+    means = mean_field.settle(machine, machine.drive(rows), deep.guess(frozen, rows), 1)
     torch.testing.assert_close(model._model.marginals(named, rows), means[1:], atol=1e-3, rtol=0)
     for layer, expected in enumerate(deep.guess(frozen, rows), 1):
         np.testing.assert_allclose(model.transform(X, layer), expected, atol=1e-3)

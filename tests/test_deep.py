@@ -1,16 +1,21 @@
 """Belief nets and deep Boltzmann machines as users meet them."""
 
+import itertools
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import boltzkit as bk
+from boltzkit.evaluation.belief import log_bounds
 from boltzkit.learning.adam import Adam
+from boltzkit.models.rbm import Restricted
+from boltzkit.models.stack import Stacked
 from tests.oracle import digits
 from tests.stack_oracle import TinyStack
 from tests.test_stack_laws import cases, scrambled
@@ -102,6 +107,26 @@ def test_a_belief_net_fills_gaps_by_its_own_conditional():
     chances = 1 / (1 + np.exp(tiny.likelihood[::2] - tiny.likelihood[1::2]))
     found = model.impute(gappy.repeat(40, 0))[:, -1].reshape(-1, 40)
     assert (np.abs(found.mean(1) - chances) < 5 * found.std(1) / 40**0.5 + 0.01).all()
+
+
+@pytest.mark.parametrize("sizes", [(70, 130, 20), (1100, 5, 65, 3)])
+def test_the_kernel_of_belief_nets_agrees_with_pytorch(sizes):
+    generator, model = (
+        torch.Generator().manual_seed(0),
+        Stacked(tuple(Restricted(*pair) for pair in itertools.pairwise(sizes))),
+    )
+    own = {
+        name: torch.randn(spec.shape, generator=generator) / max(spec.shape) ** 0.5
+        for name, spec in model.specs().items()
+    }
+    rows = torch.rand(3, sizes[0], generator=generator)
+    rows[1:] = rows[1:].round()
+    rows[2, 3::9] = torch.nan
+    (ours, error), (theirs, _) = (
+        log_bounds(model.bind({k: v.to(t) for k, v in own.items()}), rows.to(t), 0, 1000)
+        for t in (torch.float32, torch.float64)
+    )
+    assert (np.abs(ours - theirs) < 5 * 2**0.5 * error).all()
 
 
 def test_a_transposed_layer_starts_at_the_likelihood_of_the_one_below(monkeypatch):

@@ -14,11 +14,10 @@ from sklearn.metrics import adjusted_rand_score
 
 from boltzkit.estimators import documents
 from boltzkit.inference.keys import generator_on
-from boltzkit.learning import backpropagation
 from boltzkit.learning.backpropagation import Backpropagation, Noise, dropped
 from boltzkit.models import gaussian_process, hierarchy, rotation
 from boltzkit.models.gaussian_process import GaussianProcess
-from boltzkit.models.heads import LOG_SHARPNESS, Classes, Neighbours, Reconstruction
+from boltzkit.models.heads import LOG_SHARPNESS, Classes, Neighbours, Prototypes, Reconstruction
 from boltzkit.models.hierarchy import NormalGamma, Tally
 from boltzkit.models.network import Network
 from boltzkit.models.parameters import Parameters
@@ -41,33 +40,54 @@ def scrambled(network, dtype):
     return parameters
 
 
-@pytest.mark.parametrize(
-    ("dtype", "is_halved", "tolerance"),
-    [(torch.float64, False, 1e-6), (torch.float32, False, 1e-4), (torch.float32, True, 0.05)],
-)
-@pytest.mark.parametrize("push", [0, 0.5])
-def test_the_rule_gives_the_gradient_at_the_worst_nearby_input(
-    dtype, is_halved, tolerance, push, monkeypatch
-):
-    monkeypatch.setattr(backpropagation, "_WORTH_HALVING", 0)
-    monkeypatch.setattr(backpropagation, "_has_bfloat16", lambda: is_halved)
-    network = Network(Gaussian(), (6, 5, 3), 1, Classes(), code=1)
-    parameters, rows, classes = scrambled(network, dtype), normal(20, 6), torch.arange(20) % 3
-    block = np.column_stack([rows, classes])
-    Backpropagation(network, parameters, Noise(push=push))((block, np.arange(20)), 0)
+NETWORKS = {
+    "classes": Network(Gaussian(), (6, 5, 3), 1, Classes(), code=1),
+    "wide": Network(Gaussian(), (300, 200, 3), 1, Classes(), code=1),
+    "marginals": Network(Gaussian(), (6, 5, 4, 5, 3), 3, Classes(), 3, has_marginals=True),
+    "prototypes": Network(Gaussian(), (6, 5, 4), 1, Prototypes(4, 3), 2, is_spherical=True),
+    "neighbours": Network(Gaussian(), (6, 5, 2), 1, Neighbours(), code=2),
+    "mirrored": Network(
+        Bernoulli(), (6, 5, 2, 5, 6), 2, Reconstruction(Bernoulli(), None), 2, False, True
+    ),
+}
 
-    own = {name: parameters[name].double().requires_grad_() for name in parameters.specs}
 
-    def value(inputs):
-        hidden = torch.sigmoid(inputs @ own["weights"] + own["hidden_bias"])
-        logits = hidden @ own["weights2"] + own["hidden_bias2"]
-        return -torch.nn.functional.cross_entropy(logits, classes)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize("noise", [Noise(), Noise(push=0.5), Noise(dropout=0.25)], ids=repr)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_rule_gives_autograd_s_gradient_at_the_worst_nearby_input(name, noise, dtype):
+    network, n_rows = NETWORKS[name], 100
+    parameters, rows = scrambled(network, dtype), normal(n_rows, network.widths[0])
+    rows = rows.sigmoid() if network.is_mirrored else rows
+    targets = rows if network.is_mirrored else (torch.arange(n_rows) % 3).double()[:, None]
+    block = np.column_stack([rows, targets][: 2 - network.is_mirrored])
+    Backpropagation(network, parameters, noise)((block, np.arange(n_rows)), 0)
 
-    (slope,) = torch.autograd.grad(value(rows.requires_grad_()), rows)
-    value(rows.detach() - push * slope / slope.norm(dim=1, keepdim=True)).backward()
-    for name in "weights", "hidden_bias", "weights2", "hidden_bias2":
-        error = (parameters.slope(name) - own[name].grad).norm()
-        assert error < tolerance * own[name].grad.norm()
+    own = {name: part.double().requires_grad_() for name, part in parameters.named().items()}
+    generator, layers = generator_on(CPU, 0), range(1, network.depth + 1)
+
+    def value(inputs, *marginals, dropout=0):
+        def finish(state, k):
+            if k in network.sigmoids:
+                return state * dropped(torch.ones_like(state), dropout, generator)
+            return network.shaped(state, k)
+
+        outputs = network.ascend(own, inputs, layers, marginals, finish)[-1]
+        return network.head.log_likelihoods(own, outputs, targets).mean()
+
+    heard = [dropped(m.detach(), noise.dropout, generator) for m in network.marginals(own, rows)]
+    parts = [part.clone().requires_grad_() for part in (rows, *heard)]
+    slopes = torch.autograd.grad(value(*parts), parts)
+    steps = noise.push / torch.cat(slopes, 1).norm(dim=1, keepdim=True)
+    moved = (part.detach() - steps * slope for part, slope in zip(parts, slopes, strict=True))
+    leaves = [own[name] for name in parameters.specs]
+    exact = torch.autograd.grad(
+        value(*moved, dropout=noise.dropout), leaves, materialize_grads=True
+    )
+    # Large products are rough in float32.
+    tolerance = 1e-6 if dtype == torch.float64 else 5e-3 if name == "wide" else 1e-4
+    for part, slope in zip(parameters.specs, exact, strict=True):
+        assert (parameters.slope(part) - slope).norm() <= tolerance * (slope.norm() + 1e-2), part
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
@@ -102,7 +122,6 @@ def test_calibration_undoes_a_known_overconfidence():
 
 @pytest.mark.parametrize(("n_points", "tolerance"), [(200, 1e-3), (60, 0.03)])
 def test_the_process_matches_scikit_learn(n_points, tolerance):
-
     features, queries = normal(200, 2).float(), normal(30, 2, seed=1).float().clamp(-1.5, 1.5)
     targets = features[:, :1].sin() + 0.3 * normal(200, 1, seed=2).float()
     values = {"log_length": 1.5, "log_signal": 2.0, "log_noise": 0.1, "log_widening": 1.0}
@@ -116,7 +135,7 @@ def test_the_process_matches_scikit_learn(n_points, tolerance):
     blocks = list(zip(features.split(70), targets.split(70), strict=True))
     predict = gaussian_process.predictor(parameters | head.conclude(parameters, blocks))
     with torch.no_grad():
-        mean, variance = predict(queries)
+        mean, variance = predict(queries, True).T
     expected = exact.predict(queries.double(), return_std=True)
     np.testing.assert_allclose([mean, variance.sqrt()], expected, atol=tolerance)
 
@@ -134,7 +153,7 @@ def test_a_class_s_evidence_and_predictions_match_quadrature():
 
     seen = Tally.of([(torch.tensor([[0.25], [1.5]]), torch.zeros(2, 1))], 1, 1)
     assert prior.log_evidence(seen).item() == pytest.approx(evidence([0.25, 1.5]))
-    predicted = prior.given(seen).log_densities(torch.tensor([[-1.0]]).double()).item()
+    predicted = prior.given(seen).predictor()(torch.tensor([[-1.0]]).double()).item()
     assert predicted == pytest.approx(evidence([0.25, 1.5, -1]) - evidence([0.25, 1.5]))
 
 

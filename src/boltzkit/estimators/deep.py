@@ -16,20 +16,21 @@ from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.rbm_likelihood import Doubles
 from boltzkit.estimators.rows import RowEstimator, Sampling
-from boltzkit.evaluation.bounds import log_bounds
+from boltzkit.evaluation.belief import complete, log_bounds
 from boltzkit.evaluation.likelihood import Likelihood, log_marginals
 from boltzkit.fitting.solvers import CD, MCMC_MLE, PCD
 from boltzkit.fitting.task import Split
-from boltzkit.inference import conditional, mean_field, partition
+from boltzkit.inference import conditional, feedforward, mean_field, partition
+from boltzkit.inference.feedforward import Values
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.inference.keys import streams_for
 from boltzkit.inference.partition import Effort
 from boltzkit.inference.totals import Totals
 from boltzkit.machine import Machine
 from boltzkit.models import dreams
-from boltzkit.models.completion import complete
 from boltzkit.models.deep import Deep
-from boltzkit.models.rbm import Restricted
+from boltzkit.models.levels import RECOGNITION
+from boltzkit.models.rbm import WEIGHTS, Restricted, bias_name, numbered
 from boltzkit.models.stack import Stack, Stacked
 from boltzkit.storage.rows import Rows
 
@@ -50,6 +51,10 @@ class DeepEstimator(RowEstimator):
 
     @abstractmethod
     def _hidden_means(self, data: Tensor, layer: int) -> Tensor: ...
+
+    @abstractmethod
+    def _plain_means(self, parameters: Any, visible: Values, layer: int) -> Values:
+        """As `_hidden_means`, given whole visible states."""
 
     def _check_size(self) -> None:
         if np.ndim(self.n_components) != 1 or len(self.n_components) < 2:
@@ -79,18 +84,25 @@ class DeepEstimator(RowEstimator):
         """The means of a hidden layer, counted from 1, or back from the top with -1."""
         with self._working():
             layer = arguments.check_layer(layer, len(self._model.widths) - 1)
-            return self._map(self._rows(X), partial(self._hidden_means, layer=layer))
+            rows = self._rows(X)
+            if rows.has_gaps or self._model.frame.n_reals or self._device().type != "cpu":
+                return self._map(rows, partial(self._hidden_means, layer=layer))
+            return self._map(rows, lambda v: self._plain_means(self.parameters_, v.numpy(), layer))
 
     def log_likelihood(self, X: Any, sample_weight: Any = None, tight: bool = False) -> Likelihood:
         """The variational lower bound that `score` gives or, more slowly, a `tight` one."""
-        found = self._scored(X, sample_weight, tight)[0]
-        name = self._tight_method if tight else "variational bound"
+        return self._scored(X, sample_weight, tight)[0]
+
+    def _scored(
+        self, X: Any, sample_weight: Any = None, tight: bool = False
+    ) -> tuple[Likelihood, Doubles]:
         with self._working():
-            log_z = self._log_z()
+            (found, values), log_z = super()._scored(X, sample_weight, tight), self._log_z()
+        name = self._tight_method if tight else "variational bound"
         is_exact = (
             log_z.method == "exact" if isinstance(log_z, partition.Estimate) else log_z.is_exact
         )
-        return replace(found, method=f"{name}, {'exact' if is_exact else 'ais'} log Z")
+        return replace(found, method=f"{name}, {'exact' if is_exact else 'ais'} log Z"), values
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -133,10 +145,12 @@ class DBM(DeepEstimator):
     def _guess(self) -> mean_field.Guess:
         return partial(self._model.guess, self._tensors())
 
+    def _plain_means(self, parameters: Any, visible: Values, layer: int) -> Values:
+        return self._model.means(parameters, visible)[layer - 1]
+
     def _hidden_means(self, data: Tensor, layer: int) -> Tensor:
         machine = self._machine()
-        visible = machine.encode(data).nan_to_num()
-        means = mean_field.posterior(machine, visible, self._guess())[layer - 1]
+        means = self._plain_means(self._tensors(), machine.encode(data).nan_to_num(), layer)
         for rows, clamped, streams in conditional.gappy_rows(machine, data):
             means[rows] = conditional.means(
                 clamped.machine, layer, self._key, streams, self._filling(data)
@@ -193,9 +207,16 @@ class DBN(DeepEstimator):
     def _machine_sizes(self) -> tuple[int, ...]:
         return self._sizes[-2:]
 
+    def _plain_means(self, parameters: Any, visible: Values, layer: int) -> Values:
+        def level(k: int) -> tuple[Values, Values]:
+            weights = numbered(WEIGHTS if k == len(self._model.models) else RECOGNITION, k)
+            return parameters[weights], parameters[bias_name(k)]
+
+        return feedforward.ascend(visible, map(level, range(1, layer + 1)))[-1]
+
     def _hidden_means(self, data: Tensor, layer: int) -> Tensor:
-        whole = self._fill(data, self._key, draw=False)
-        return self._stack().up_to(layer).features(whole[:, None])[:, 0]
+        whole, named = self._fill(data, self._key, draw=False), self._tensors()
+        return self._plain_means(named, self._model.frame.machine(named).encode(whole), layer)
 
     def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
         n_paths = _TIGHT_PATHS if is_tight else _PATHS

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from sklearn.base import RegressorMixin
 from torch import Tensor
 
@@ -56,15 +55,13 @@ class DeepKernelRegressor(RegressorMixin, SupervisedNetwork):
         n = len(arrays[POINTS])
         return {POINTS: (n, self._sizes[-1]), POINT_MEAN: (1, n), POINT_ROOT: (n, n)}
 
-    def _moments(self, parameters: Named, features: Tensor) -> Tensor:
-        if (name := f"process on {features.device}") not in self._kept:
-            self._kept[name] = gaussian_process.predictor(parameters)
-        return torch.stack(self._kept[name](features), 1)
-
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of each row's target and, if asked, its standard deviation, noise included."""
+
+        def moments(parameters: Named, features: Tensor) -> Tensor:
+            return self._once(lambda: gaussian_process.predictor(parameters))(features, return_std)
+
         with self._working():
-            means, variances = self._outputs(X, self._model.depth, self._moments).T
-            coding: Any = self._coding
-            means = coding.target_mean + coding.target_spread * means
-            return (means, coding.target_spread * variances**0.5) if return_std else means
+            found, coding = self._outputs(X, self._model.depth, moments), self._coding
+            means = coding.target_mean + coding.target_spread * found[:, 0]
+            return (means, coding.target_spread * found[:, 1] ** 0.5) if return_std else means

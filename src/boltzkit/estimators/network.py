@@ -182,24 +182,23 @@ class NetworkEstimator(LayeredEstimator):
 
         return self._fit(resume, prepare)
 
+    def _once[Made](self, make: Callable[[], Made]) -> Made:
+        """What a head works out from the parameters before it can answer."""
+        if (name := f"head on {self._device()}") not in self._kept:
+            self._kept[name] = make()
+        return self._kept[name]
+
     def _outputs(
         self, X: Any, layer: int, finish: Callable[[dict[str, Tensor], Tensor], Any] | None = None
     ) -> Any:
         """A layer's states, or what `finish` makes of the parameters and each block of them."""
-        rows, network = self._rows(X), self._model
-        if (
-            len(rows) == 1
-            and network.is_plain
-            and not rows.has_gaps
-            and self._device().type == "cpu"
-        ):
-            found = network.run_plain(self.parameters_, rows.take(slice(None)), layer)
-            return np.asarray(finish(self._tensors(), torch.from_numpy(found))) if finish else found
-        named = self._tensors()
+        rows, network, named = self._rows(X), self._model, self._tensors()
+        on_arrays = not (rows.has_gaps or network.words) and self._device().type == "cpu"
+        own: Any = self.parameters_ if on_arrays else named
 
         def outputs(data: Tensor) -> Any:
-            states = network.run(named, data, layer, rows.has_gaps)
-            return finish(named, states) if finish else states
+            states = network.run(own, data.numpy() if on_arrays else data, layer, rows.has_gaps)
+            return finish(named, torch.as_tensor(states)) if finish else states
 
         return self._map(rows, outputs)
 

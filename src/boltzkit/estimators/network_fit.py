@@ -113,9 +113,7 @@ def make_task(
     arguments.check_memory(n_floats, f"Fitting layers of {network.widths} units")
     tasks: list[RowTask]
     parts, tasks = _pretraining(model, network, coding, inputs)
-    return NetworkTask(
-        network, tasks, inputs, plan.noise, arguments.choose_device(model.device)
-    ), parts
+    return NetworkTask(network, tasks, inputs, plan.noise, model._device()), parts
 
 
 def noise_for(

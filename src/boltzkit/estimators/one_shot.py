@@ -90,8 +90,10 @@ class OneShotClassifier(NetworkClassifier):
         return {**shapes, _REDUNDANCY: (1, 1)}
 
     def _logits(self, parameters: Named, outputs: Tensor) -> Tensor:
-        classes = NormalGamma(*(parameters[name].double() for name in _CLASSES))
-        return classes.log_densities(outputs.double())
+        def predictor() -> Any:
+            return NormalGamma(*(parameters[name].double() for name in _CLASSES)).predictor()
+
+        return self._once(predictor)(outputs.double())
 
     def adapt(self, X: Any, y: Any) -> Self:
         """A new classifier over the classes in `y` alone, from one or more rows of each."""

@@ -8,13 +8,11 @@ from torch import Tensor
 
 from boltzkit.evaluation.frames import log_likelihoods
 from boltzkit.inference import laws
-from boltzkit.inference.annealing import Doubles, Weights
-from boltzkit.inference.conditional import clamping_cost
-from boltzkit.inference.gibbs import row_blocks
-from boltzkit.inference.keys import derive, streams_for
+from boltzkit.inference.annealing import Doubles
+from boltzkit.inference.keys import streams_for
 from boltzkit.inference.partition import Effort
 from boltzkit.machine import Machine
-from boltzkit.models.completion import complete, log_guess
+from boltzkit.models.completion import log_guess
 from boltzkit.models.levels import CausalLevel, as_rows
 from boltzkit.models.stack import Path, Stack
 
@@ -88,23 +86,3 @@ def path_weights(
 ) -> Doubles:
     repeated = stack.take(torch.arange(len(data)).repeat_interleave(n_paths))
     return Paths(repeated, data, whole, key, n_paths).log_weights(effort)
-
-
-def log_bounds(
-    stack: Stack, data: Tensor, key: int, n_paths: int, is_tight: bool = False
-) -> tuple[Doubles, Doubles]:
-    """For a belief net, a bound on log p(row) + log Z, and its standard error.
-
-    It is the mean of the log weights (Salakhutdinov and Murray 2008) or, if it `is_tight`, the log
-    of their mean, which rises to the likelihood as the paths grow in number.
-    """
-    first, parts = stack.levels[0].machine(data), []
-    n_cells = first.n_units + stack.top.machine(data).n_units + clamping_cost(first, data)
-    for rows in row_blocks(len(data), n_paths * n_cells):
-        # Any guess at the gaps makes a valid proposal, and a good one a tight bound.
-        whole = complete(stack, data[rows], derive(key, "gaps"), n_rounds=20)
-        parts.append(path_weights(stack, data[rows, None], whole[:, None], key, n_paths)[:, :, 0])
-    weights = Weights(np.concatenate(parts))
-    if is_tight:
-        return weights.log_mean, weights.stderr
-    return weights.log.mean(1), weights.log.std(1, ddof=1) / np.sqrt(n_paths)

@@ -7,7 +7,7 @@ from typing import Any, final
 import torch
 from torch import Tensor
 
-from boltzkit.evaluation.bounds import log_bounds
+from boltzkit.evaluation.belief import complete, log_bounds
 from boltzkit.evaluation.likelihood import log_marginals
 from boltzkit.fitting.levels import assemble
 from boltzkit.fitting.rbm_task import RBMTask
@@ -21,7 +21,6 @@ from boltzkit.learning.contrast import Contrast, Rule
 from boltzkit.learning.negative import Persistent
 from boltzkit.learning.wake_sleep import WakeSleep
 from boltzkit.machine import HIDDEN, Machine
-from boltzkit.models.completion import complete
 from boltzkit.models.deep import RECOGNITION_BIAS, Deep
 from boltzkit.models.levels import RECOGNITION
 from boltzkit.models.parameters import Parameters

@@ -1,16 +1,19 @@
 """The parameters of a deep Boltzmann machine."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from boltzkit.couplings import Dense
+from boltzkit.inference import feedforward, mean_field
+from boltzkit.inference.feedforward import Values
 from boltzkit.kernels.tensors import product
 from boltzkit.machine import Layer, Machine
 from boltzkit.models.levels import RECOGNITION
 from boltzkit.models.parameters import Spec
-from boltzkit.models.rbm import WEIGHTS, Named, Restricted, bias_name, numbered
+from boltzkit.models.rbm import HIDDEN_BIAS, WEIGHTS, Named, Restricted, bias_name, numbered
 from boltzkit.units import Bernoulli
 
 RECOGNITION_BIAS = "recognition_bias"
@@ -54,8 +57,27 @@ class Deep:
         for k in range(1, len(self.widths)):
             below = torch.sigmoid(fields[-1].detach()) if fields else visible
             weights, bias = (parameters[numbered(n, k)] for n in (RECOGNITION, RECOGNITION_BIAS))
-            fields.append(product(below, weights, bias))
+            fields.append(product(below, weights, bias, rough=True))
         return fields
 
-    def guess(self, parameters: Named, visible: Tensor) -> list[Tensor]:
-        return [torch.sigmoid(field) for field in self.guess_fields(parameters, visible)]
+    @cached_property
+    def _names(self) -> list[tuple[str, ...]]:
+        """Of each level: its weights and bias, and then recognition's."""
+        names = WEIGHTS, HIDDEN_BIAS, RECOGNITION, RECOGNITION_BIAS
+        return [tuple(numbered(name, k) for name in names) for k in range(1, len(self.widths))]
+
+    def guess(self, parameters: Named, visible: Values, rough: bool = False) -> list[Values]:
+        levels = ((parameters[weights], parameters[bias]) for *_, weights, bias in self._names)
+        return feedforward.ascend(visible, levels, rough)
+
+    def means(
+        self, parameters: Named, visible: Values, is_quick: bool = False, rough: bool = False
+    ) -> list[Values]:
+        """Of the hidden layers by mean field, of one round if it `is_quick`, with no machine."""
+        first, *ups = (parameters[names[0]] for names in self._names)
+        biases = [parameters[names[1]] for names in self._names]
+        biases[0] = feedforward.affine(visible, first, biases[0], False, rough)
+        guess = self.guess(parameters, visible, rough)
+        if is_quick:
+            return mean_field.relax(ups, [up.T for up in ups], biases, guess, rough)
+        return mean_field.converge(ups, biases, guess)

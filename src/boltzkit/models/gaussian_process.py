@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, final
 
 import torch
@@ -25,7 +25,8 @@ POINTS, POINT_MEAN, POINT_ROOT = "inducing_points", "inducing_mean", "inducing_r
 # Variances, for targets whose own is 1.
 _LEAST_NOISE, _FIRST_NOISE, _JITTER = 1e-4, 0.1, 1e-7
 _OWN_RATE = 10.0
-Predict = Callable[[Tensor], tuple[Tensor, Tensor]]
+_BAND, _BLOCK_ROWS = 192, 256
+Predict = Callable[[Tensor, bool], Tensor]
 
 
 @cache
@@ -60,33 +61,50 @@ def _noise(parameters: Named) -> Tensor:
     return parameters[LOG_NOISE].double().exp()[0, 0] + _LEAST_NOISE
 
 
+def _root(parameters: Named, points: Tensor) -> Tensor:
+    """Of the prior covariance of points that are already scaled."""
+    covariance = _covariance(parameters, points, points)
+    covariance.diagonal().add_(_JITTER)
+    return torch.linalg.cholesky(covariance)
+
+
 def predictor(parameters: Named) -> Predict:
-    """The mean and the variance of new targets, noise included, under a concluded process."""
-    gp, points = library(), _scaled(parameters, parameters[POINTS].double())
+    """For new targets, a column of means and, if asked, one of variances with the noise in them.
 
-    class Process(gp.models.ApproximateGP):  # type: ignore[name-defined]
-        def __init__(self) -> None:
-            posterior = gp.variational.CholeskyVariationalDistribution(len(points)).to(points)
-            posterior.variational_mean.data = parameters[POINT_MEAN][0].double()
-            posterior.chol_variational_covar.data = parameters[POINT_ROOT].double()
-            strategy = gp.variational.VariationalStrategy(self, points, posterior, False, _JITTER)
-            strategy.variational_params_initialized.fill_(1)
-            super().__init__(strategy)
+    All that does not depend on the new rows is worked out here, which GPyTorch does on each call.
+    """
+    points = _scaled(parameters, parameters[POINTS].double())
+    root, signal = _root(parameters, points), parameters[LOG_SIGNAL].double().exp()
+    solve = partial(torch.linalg.solve_triangular, root.T, upper=True)
+    weights, offsets = solve(parameters[POINT_MEAN].double().T), signal.log() - _halves(points).T
+    factor, prior = _scaled(parameters, torch.ones_like(signal)), signal + _noise(parameters)
 
-        def forward(self, inputs: Tensor) -> Any:
-            signal = parameters[LOG_SIGNAL].double().exp()[0, 0]
-            kernel = gp.kernels.ScaleKernel(_kernel(inputs.device, inputs.dtype)).to(inputs)
-            kernel.outputscale = signal
-            return gp.distributions.MultivariateNormal(0 * inputs[:, 0], kernel(inputs))
+    @cache
+    def shrinking() -> list[Tensor]:
+        """The quadratic form that lowers the variance, as the bands of its lower triangle."""
+        spread = parameters[POINT_ROOT].double()
+        form = solve(solve(torch.eye(len(points)).to(spread) - spread @ spread.T).T)
+        form = form.tril() + form.tril(-1)
+        return [form[j:, j : j + _BAND].contiguous() for j in range(0, len(points), _BAND)]
 
-    process = Process().eval()
+    def predict_block(features: Tensor, has_variance: bool) -> Tensor:
+        scaled = features * factor
+        cross = torch.addmm(offsets, scaled, points.T).sub_(_halves(scaled)).exp_()
+        if not has_variance:
+            return cross @ weights
+        variance = prior
+        for j, band in zip(range(0, len(points), _BAND), shrinking(), strict=True):
+            variance = variance - (cross[:, j:] @ band).mul_(cross[:, j : j + _BAND]).sum(1, True)
+        variance = variance.clamp(min=_noise(parameters)) * parameters[LOG_WIDENING].exp()
+        return torch.cat([cross @ weights, variance], 1)
 
-    def predict(features: Tensor) -> tuple[Tensor, Tensor]:
-        latent = process(_scaled(parameters, features.double()))
-        variance = latent.lazy_covariance_matrix.diagonal().clamp(min=0) + _noise(parameters)
-        return latent.mean, variance * parameters[LOG_WIDENING].double().exp()[0]
+    return lambda rows, has_variance: torch.cat(
+        [predict_block(block, has_variance) for block in rows.split(_BLOCK_ROWS)]
+    )
 
-    return predict
+
+def _halves(rows: Tensor) -> Tensor:
+    return rows.square().sum(1, keepdim=True) / 2
 
 
 @final
@@ -119,7 +137,7 @@ class GaussianProcess(Head):
         points = gathered(train, self.n_points)[0]
         scaled = _scaled(parameters, points.double())
         identity = torch.eye(len(points)).to(scaled)
-        root = torch.linalg.cholesky(_covariance(parameters, scaled, scaled) + _JITTER * identity)
+        root = _root(parameters, scaled)
         precision, drive = identity.clone(), 0 * identity[:, :1]
         for features, targets in train:
             cross = _covariance(parameters, scaled, _scaled(parameters, features.double()))
@@ -134,7 +152,7 @@ class GaussianProcess(Head):
         """Features that were tuned on the training rows make the process too sure of new ones."""
         parameters[LOG_WIDENING].zero_()
         predict = predictor({**parameters, **self.conclude(parameters, train)})
-        parts = [(*predict(features), targets[:, 0]) for features, targets in held_out]
+        parts = [(*predict(features, True).T, targets[:, 0]) for features, targets in held_out]
         mean, variance, values = (torch.cat(part) for part in zip(*parts, strict=True))
         squares = (values - mean).square() / variance
         # As if one more row had been just as far off as expected.

@@ -1,5 +1,6 @@
 """What a network is trained to give: classes, neighbours of one class, or its own input."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import final
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from boltzkit.kernels.draws import NEVER
 from boltzkit.kernels.tensors import product
-from boltzkit.models.network import WORD_WEIGHTS, Head, Outputs, change_words, on_sphere
+from boltzkit.models.network import WORD_WEIGHTS, Head, Outputs, Slopes, change_words, on_sphere
 from boltzkit.models.parameters import Spec
 from boltzkit.models.rbm import Named
 from boltzkit.units import Counts, Units
@@ -44,14 +45,14 @@ def _log_share(logits: Tensor, is_right: Tensor) -> Tensor:
     return (right - logits.logsumexp(1)) * is_right.any(1)
 
 
-class Classes(Head):
+class Softmax(Head):
     """A softmax, whose sharpness is set on held-out rows and not learned (Guo et al. 2017)."""
 
     def specs(self) -> dict[str, Spec]:
         return {LOG_SHARPNESS: Spec((1, 1), rate=0.0)}
 
-    def logits(self, parameters: Named, outputs: Tensor) -> Tensor:
-        return outputs
+    @abstractmethod
+    def logits(self, parameters: Named, outputs: Tensor) -> Tensor: ...
 
     def log_likelihoods(self, parameters: Named, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.logits(parameters, outputs).log_softmax(1).gather(1, targets.long())[:, 0]
@@ -69,8 +70,19 @@ class Classes(Head):
         return (logits * log.exp()).log_softmax(1).gather(1, targets.long())[:, 0]
 
 
+@final
+class Classes(Softmax):
+    def logits(self, parameters: Named, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def slopes(self, parameters: Named, outputs: Tensor, targets: Tensor) -> Slopes:
+        slope = outputs.softmax(1).scatter_add_(1, targets.long(), torch.full_like(targets, -1))
+        return slope.div_(-len(outputs)), {}
+
+
+@final
 @dataclass(frozen=True)
-class Prototypes(Classes):
+class Prototypes(Softmax):
     """Classes as directions of a spherical code, which then also suits classes not yet seen."""
 
     width: int
@@ -135,6 +147,10 @@ class Reconstruction(Head):
         states, units = self.states(parameters, targets), self._units(outputs)
         field, states = outputs.masked_fill(states.isnan(), NEVER), states.nan_to_num()
         return (outputs * states).sum(1) + units.log_base(states) - units.log_normalizer(field)
+
+    def slopes(self, parameters: Named, outputs: Tensor, targets: Tensor) -> Slopes:
+        errors = self.states(parameters, targets) - self._units(outputs).mean(outputs)
+        return errors.nan_to_num_().div_(len(outputs)), {}
 
     def means(self, parameters: Named, outputs: Tensor) -> Tensor:
         means = self._units(outputs).mean(outputs)

@@ -5,6 +5,7 @@ normal-gamma prior of its group, and the groups' priors are estimated from their
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -21,6 +22,7 @@ _PULL = 5.0
 # Features fit the known classes too well, so the groups differ more than they do for new ones. A
 # class hedges between groups, and takes this share of its variances from the classes beside it.
 _CAUTION, _POOLING = 2.0, 0.5
+_CACHED_CELLS = 2**16
 _ROUNDS, _FOLDS, _FEWEST_MEMBERS, _MOST_LINKED = 5, 4, 4, 4000
 _LEAST_VARIANCE, _SHAPES = 1e-6, (2.0, 1000.0)
 
@@ -69,16 +71,21 @@ class NormalGamma(NamedTuple):
         ratios = self.given(seen)._log_normalizers() - self._log_normalizers()
         return (ratios - seen.counts * math.log(2 * math.pi) / 2).sum(-1)
 
-    def log_densities(self, features: Tensor) -> Tensor:
-        """Student's t of a new row, as (row, class)."""
-        tightness = self.counts / (2 * self.rates * (self.counts + 1))
-        heights = (self.shapes + 0.5).lgamma() - self.shapes.lgamma()
-        heights = (heights + (tightness / math.pi).log() / 2).sum(1)
-        parts = []
-        for rows in row_blocks(len(features), self.means.numel()):
-            squares = (features[rows, None] - self.means).square_().mul_(tightness)
-            parts.append(heights - squares.log1p_().mul_(self.shapes + 0.5).sum(2))
-        return torch.cat(parts)
+    def predictor(self) -> Callable[[Tensor], Tensor]:
+        """Student's t of new rows: their log densities, as (row, class)."""
+        tightness, powers = self.counts / (2 * self.rates * (self.counts + 1)), self.shapes + 0.5
+        heights = (powers.lgamma() - self.shapes.lgamma() + (tightness / math.pi).log() / 2).sum(1)
+        scales = tightness.sqrt()
+        offsets = -self.means * scales
+
+        def log_densities(features: Tensor) -> Tensor:
+            parts = []
+            for block in features.split(_CACHED_CELLS // scales.numel() + 1):
+                logs = torch.addcmul(offsets, block[:, None], scales).square_().add_(1).log_()
+                parts.append(logs.mul_(powers).sum(2))
+            return heights - torch.cat(parts)
+
+        return log_densities
 
 
 @dataclass(frozen=True)

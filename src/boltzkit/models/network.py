@@ -6,30 +6,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.inference import mean_field
-from boltzkit.kernels.product import multiply
-from boltzkit.kernels.tensors import product
-from boltzkit.machine import HIDDEN
+from boltzkit.inference.feedforward import Values, affine
 from boltzkit.models.deep import Deep
 from boltzkit.models.parameters import Spec
 from boltzkit.models.rbm import WEIGHTS, Named, Restricted, bias_name, numbered
-from boltzkit.storage.model_file import Arrays
-from boltzkit.storage.rows import Block
 from boltzkit.units import Counts, Units
 
 INPUT_MEAN, WORD_WEIGHTS, WORD_NORM = "input_mean", "word_weights", "word_norm"
 FEEDBACK, MARGINAL_BIAS, FROZEN = "feedback", "marginal_bias", "dbm_"
-# As in the DBM's own training, whose recognition pass learns to start near the fixed point.
-_MEAN_FIELD_ROUNDS = 1
 _FEEDBACK_RATE = 0.1
 # Blocks of a network's outputs, each with its rows' targets.
 Outputs = Iterable[tuple[Tensor, Tensor]]
-# Changes the state of a layer, which is given by its number.
-Disturb = Callable[[Tensor, int], Tensor]
+# A gradient for the outputs, and one for each of the head's own parameters.
+Slopes = tuple[Tensor, dict[str, Tensor]]
+# Finishes the state of a layer, which is given by its number.
+Finish = Callable[[Tensor, int], Tensor]
 
 
 class Head(ABC):
@@ -45,6 +39,15 @@ class Head(ABC):
     def log_likelihoods(self, parameters: Named, outputs: Tensor, targets: Tensor) -> Tensor:
         """Of a batch's targets. Training climbs their mean."""
 
+    def slopes(self, parameters: Named, outputs: Tensor, targets: Tensor) -> Slopes:
+        """Of the mean of `log_likelihoods`. A head that has a closed form gives that."""
+        own = {name: parameters[name].detach().requires_grad_() for name in self.specs()}
+        with torch.enable_grad():
+            leaf = outputs.detach().requires_grad_()
+            value = self.log_likelihoods({**parameters, **own}, leaf, targets).mean()
+        slope, *others = torch.autograd.grad(value, [leaf, *own.values()], materialize_grads=True)
+        return slope, dict(zip(own, others, strict=True))
+
     def judge(self, parameters: Named, train: Outputs, held_out: Outputs) -> Tensor:
         """Each held-out row's log-likelihood. A head may calibrate itself on them first."""
         return torch.cat([self.log_likelihoods(parameters, *block) for block in held_out])
@@ -54,9 +57,9 @@ class Head(ABC):
         return {}
 
 
-def on_sphere(rows: Tensor) -> Tensor:
+def on_sphere(rows: Values) -> Values:
     """Rows scaled to a mean square of 1."""
-    return torch.nn.functional.normalize(rows, eps=1e-6) * rows.shape[1] ** 0.5
+    return rows * (rows.shape[1] / (rows * rows).sum(1, keepdims=True).clip(min=1e-12)) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -133,54 +136,45 @@ class Network:
         """Long documents would saturate the first layer, so all get the usual length."""
         return change_words(inputs, self.words, lambda bag: on_sphere(bag) * parameters[WORD_NORM])
 
-    def marginals(self, parameters: Named, inputs: Tensor) -> list[Tensor]:
-        """What each layer in `hearing` hears."""
+    @cached_property
+    def _frozen_names(self) -> dict[str, str]:
+        return {name: FROZEN + name for name in self.dbm.specs()}
+
+    def marginals(self, parameters: Named, inputs: Values, rough: bool = False) -> list[Values]:
+        """What each layer in `hearing` hears. As in training, mean field has one round."""
         if not self.has_marginals:
             return []
-        frozen = {name: parameters[FROZEN + name] for name in self.dbm.specs()}
-        machine, inputs = self.dbm.machine(frozen), inputs.detach()
-        drive = machine.field(HIDDEN, [inputs, *[None] * self.n_pretrained])
-        guess = self.dbm.guess(frozen, inputs)
-        return mean_field.settle(machine, drive, guess, _MEAN_FIELD_ROUNDS)[1:]
+        frozen = {name: parameters[own] for name, own in self._frozen_names.items()}
+        return self.dbm.means(frozen, inputs, True, rough)[1:]
+
+    def shaped(self, state: Values, layer: int) -> Values:
+        return on_sphere(state) if self.is_spherical and layer == self.code else state
 
     def ascend(
-        self, parameters: Named, state: Tensor, layers: range, marginals: list[Tensor],
-        disturb: Disturb | None = None,
-    ) -> list[Tensor]:  # fmt: skip
-        """`state`, which lies below `layers`, and then theirs."""
-        states = [state]
+        self, parameters: Named, state: Values, layers: range, marginals: list[Values],
+        training: Finish | None = None,
+    ) -> list[Values]:  # fmt: skip
+        """`state`, which lies below `layers`, and then theirs. `training` stands for `shaped`."""
+        states, finish, rough = [state], training or self.shaped, training is not None
         for k in layers:
-            field = parameters[bias_name(k)]
-            if k in self.hearing:
-                field = product(marginals[k - 1], parameters[numbered(FEEDBACK, k)], field)
-            state = product(state, parameters[numbered(WEIGHTS, k)], field, k in self.sigmoids)
-            state = on_sphere(state) if k == self.code and self.is_spherical else state
-            states.append(state := disturb(state, k) if disturb else state)
+            field, weights = parameters[bias_name(k)], parameters[numbered(WEIGHTS, k)]
+            if self.has_marginals and k in self.hearing:
+                heard = marginals[k - 1], parameters[numbered(FEEDBACK, k)]
+                field = affine(*heard, field, False, rough)
+            states.append(
+                state := finish(affine(state, weights, field, k in self.sigmoids, rough), k)
+            )
         return states
 
     def run(
-        self, parameters: Named, data: Tensor, layer: int | None = None, has_gaps: bool = True
-    ) -> Tensor:
-        """The state of a layer, by default the last, given rows of data."""
+        self, parameters: Named, data: Values, layer: int | None = None, has_gaps: bool = True
+    ) -> Values:
+        """The state of a layer, by default the last. Only tensors may have gaps or words."""
         inputs = self.sized(parameters, self.read(parameters, data, has_gaps))
         layers = range(1, (self.depth if layer is None else layer) + 1)
         return self.ascend(parameters, inputs, layers, self.marginals(parameters, inputs))[-1]
 
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether each layer is no more than a product and perhaps a sigmoid."""
-        return not (self.words or self.has_marginals or self.is_spherical)
-
-    def run_plain(self, arrays: Arrays, state: Block, layer: int) -> Block:
-        """`run` for whole rows, without tensors, which cost one row more than its arithmetic."""
-        for k in range(1, layer + 1):
-            weights = np.asarray(arrays[numbered(WEIGHTS, k)], np.float32)
-            bias = np.ascontiguousarray(arrays[bias_name(k)], np.float32)
-            below, state = state, np.empty((len(state), self.widths[k]), np.float32)
-            multiply(below, weights, state, bias, k in self.sigmoids)
-        return state
-
-    def decode(self, parameters: Named, codes: Tensor) -> Tensor:
+    def decode(self, parameters: Named, codes: Values) -> Values:
         return self.ascend(parameters, codes, range(self.code + 1, self.depth + 1), [])[-1]
 
     def split(self, block: Tensor) -> tuple[Tensor, Tensor]:

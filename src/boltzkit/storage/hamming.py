@@ -62,9 +62,12 @@ class _Shelf:
         return sum(counts, np.zeros(1, np.uint16))
 
 
-def _ranked(distances: list[Distances], numbers: list[Indices]) -> tuple[Indices, Indices]:
+def _ranked(
+    distances: list[Distances], numbers: list[Indices], most: int | None = None
+) -> tuple[Indices, Indices]:
     """The nearest first, and among equals the first added."""
-    keys = np.sort(np.concatenate(distances).astype(np.int64) << 48 | np.concatenate(numbers))
+    keys = np.concatenate(distances).astype(np.int64) << 48 | np.concatenate(numbers)
+    keys = np.sort(keys if most is None else np.partition(keys, most - 1)[:most])
     return keys >> 48, keys & (2**48 - 1)
 
 
@@ -127,5 +130,5 @@ class HammingIndex:
                 places = np.flatnonzero(own <= np.partition(own, last)[last])
                 distances.append(own[places])
                 numbers.append(shelf.numbers[places])
-            found[:, row] = [part[:n_neighbours] for part in _ranked(distances, numbers)]
+            found[:, row] = _ranked(distances, numbers, n_neighbours)
         return found[0], found[1]

@@ -1,0 +1,107 @@
+"""Rows under a belief net: their gaps filled, and bounds on their likelihood.
+
+A net of bits on the CPU runs in a kernel. Any other takes the paths that all stacks have.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boltzkit.evaluation.bounds import path_weights
+from boltzkit.inference.annealing import Doubles, Weights
+from boltzkit.inference.conditional import clamping_cost
+from boltzkit.inference.gibbs import Streams, row_blocks
+from boltzkit.inference.keys import derive, streams_for
+from boltzkit.kernels import belief
+from boltzkit.kernels.belief import DOWN, FIRST_WEIGHT, SIZE, START, TILE, UP
+from boltzkit.kernels.compiler import aligned_zeros, padded
+from boltzkit.kernels.draws import NEVER
+from boltzkit.kernels.gpu.replay import has_gaps
+from boltzkit.kernels.parallel import crew
+from boltzkit.kernels.tensors import is_compiled, row_major
+from boltzkit.models import completion
+from boltzkit.models.levels import RECOGNITION, frame_of
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS
+from boltzkit.models.stack import Stack
+from boltzkit.units import Bernoulli
+
+Floats = NDArray[np.float32]
+_GUESSING_ROUNDS = 20
+
+
+def _has_kernel(stack: Stack, data: Tensor) -> bool:
+    return is_compiled(data) and isinstance(frame_of(stack.levels[0].model).visible, Bernoulli)
+
+
+def _tables(stack: Stack) -> tuple[NDArray[np.int64], Floats, Floats]:
+    """The layers, the weights and the empty net, as the kernel takes them."""
+    levels = [level.parameters for level in stack.levels]
+    sizes = [*(len(own[WEIGHTS]) for own in levels), stack.n_hidden, 0]
+    layers, widths = np.zeros((len(sizes), 3), np.int64), [padded(n, TILE) for n in sizes]
+    belows, n_weights = [0, *widths], 0
+    layers[:, SIZE], layers[1:, START] = sizes, np.cumsum(widths[:-1])
+    for k in range(len(levels)):
+        layers[k, FIRST_WEIGHT] = n_weights
+        n_weights += sizes[k] * (belows[k] + widths[k + 1])
+    weights, empty = aligned_zeros((n_weights,), np.float32), np.zeros((3, sum(widths)), np.float32)
+    empty[[DOWN, UP]] = NEVER
+    for k, own in enumerate(levels):
+        width = belows[k] + widths[k + 1]
+        rows = weights[layers[k, FIRST_WEIGHT] :][: sizes[k] * width].reshape(-1, width)
+        upward = own.get(RECOGNITION, own[WEIGHTS])
+        rows[:, belows[k] :][:, : sizes[k + 1]] = upward.numpy(force=True)
+        if k:
+            rows[:, : sizes[k - 1]] = levels[k - 1][WEIGHTS].numpy(force=True).T
+        for side, layer, name in ((DOWN, k, VISIBLE_BIAS), (UP, k + 1, HIDDEN_BIAS)):
+            empty[side, layers[layer, START] :][: sizes[layer]] = own[name].numpy(force=True)[0]
+    return layers, weights, empty
+
+
+def _walk(
+    stack: Stack, data: Tensor, key: int, streams: Streams, n_rounds: int, as_mean: bool,
+    n_paths: int,
+) -> tuple[Floats, Doubles]:  # fmt: skip
+    layers, weights, empty = _tables(stack)
+    whole, log_weights = np.empty(data.shape, np.float32), np.empty((len(data), n_paths))
+    n_threads, loop = crew(len(data) * (n_paths + n_rounds) * len(weights))
+    belief.walk(
+        n_threads, loop, key, streams, layers, weights, empty, row_major(data).numpy(), n_rounds,
+        as_mean, whole, log_weights,
+        aligned_zeros((n_threads, belief.N_ROWS, empty.shape[1]), np.float32),
+    )  # fmt: skip
+    return whole, log_weights
+
+
+def complete(stack: Stack, data: Tensor, key: int, n_rounds: int, as_mean: bool = True) -> Tensor:
+    """As `completion.complete`."""
+    if not (_has_kernel(stack, data) and has_gaps(data)):
+        return completion.complete(stack, data, key, n_rounds, as_mean)
+    return torch.from_numpy(_walk(stack, data, key, np.arange(len(data)), n_rounds, as_mean, 0)[0])
+
+
+def _log_weights(stack: Stack, data: Tensor, key: int, n_paths: int) -> Doubles:
+    """Any guess at the gaps makes a valid proposal, and a good one a tight bound."""
+    if _has_kernel(stack, data):
+        streams = streams_for(data.numpy())
+        return _walk(stack, data, key, streams, _GUESSING_ROUNDS, True, n_paths)[1]
+    first, parts = stack.levels[0].machine(data), []
+    n_cells = first.n_units + stack.top.machine(data).n_units + clamping_cost(first, data)
+    for rows in row_blocks(len(data), n_paths * n_cells):
+        whole = complete(stack, data[rows], derive(key, "gaps"), _GUESSING_ROUNDS)
+        parts.append(path_weights(stack, data[rows, None], whole[:, None], key, n_paths)[:, :, 0])
+    return np.concatenate(parts)
+
+
+def log_bounds(
+    stack: Stack, data: Tensor, key: int, n_paths: int, is_tight: bool = False
+) -> tuple[Doubles, Doubles]:
+    """A bound on log p(row) + log Z, and its standard error.
+
+    It is the mean of the log weights (Salakhutdinov and Murray 2008) or, if it `is_tight`, the log
+    of their mean, which rises to the likelihood as the paths grow in number.
+    """
+    weights = Weights(_log_weights(stack, data, key, n_paths))
+    if is_tight:
+        return weights.log_mean, weights.stderr
+    return weights.log.mean(1), weights.log.std(1, ddof=1) / np.sqrt(n_paths)
