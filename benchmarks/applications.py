@@ -1,46 +1,15 @@
-"""The speed of the unrolled networks and of the hash index. Their quality is in examples/."""
+"""The hash index alone, from 10,000 codes to 10 million. The board times the models."""
 
 import statistics
-import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-import boltzkit as bk
-from benchmarks.common import compare, flat, run, seconds
+from benchmarks.common import run, seconds
 from boltzkit.storage.hamming import HammingIndex, pack
 
 _CALLS = 200
-
-
-def _each(method, rows) -> None:
-    for row in rows:
-        method(row[None])
-
-
-def forward(folder: Path) -> None:
-    """Against scikit-learn's MLP of the same shape, in float32. Speed needs no long fit."""
-    rows = np.resize(flat(folder, "mnist", "train"), (100_000, 784)) / np.float32(255)
-    some, classes, codes = rows[:100], np.arange(100) % 10, rows[:100, 400:430]
-    short, alike = {"n_iter": 1, "pretrain_iter": 0}, {"activation": "logistic", "max_iter": 1}
-    with warnings.catch_warnings(action="ignore"):
-        pairs = {
-            "DBNClassifier.predict": (
-                bk.DBNClassifier((500, 500), **short).fit(some, classes).predict,
-                MLPClassifier((500, 500), **alike).fit(some, classes).predict,
-            ),
-            "DeepAutoencoder.transform": (
-                bk.DeepAutoencoder((500, 250, 30), **short).fit(some).transform,
-                MLPRegressor(hidden_layer_sizes=(500, 250), **alike).fit(some, codes).predict,
-            ),
-        }
-    for name, methods in pairs.items():
-        compare(
-            f"{name}, {_CALLS} single rows", *(partial(_each, m, rows[:_CALLS]) for m in methods)
-        )
-        compare(f"{name}, {len(rows):,} rows", *(partial(m, rows) for m in methods), repeats=3)
 
 
 def lookup(_: Path) -> None:
@@ -69,4 +38,4 @@ def lookup(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    run({"forward": forward, "lookup": lookup}, __doc__)
+    run({"lookup": lookup}, __doc__)
