@@ -12,6 +12,10 @@ from boltzkit.evaluation import frames as frames_module
 from boltzkit.fitting.sequence_tasks import CausalTask
 from boltzkit.inference import enumeration
 from boltzkit.inference.partition import Effort
+from boltzkit.learning.negative import Restarted
+from boltzkit.learning.unrolling import Unrolling
+from boltzkit.models import arrays, histories
+from boltzkit.models.parameters import Parameters
 from boltzkit.storage.lanes import Windows
 from tests.oracle import all_states, assert_frequencies
 
@@ -257,3 +261,43 @@ def test_the_error_bar_takes_in_what_short_runs_miss(monkeypatch):
         monkeypatch.setattr(module, "Effort", lambda: Effort(n_chains=2, n_steps=(4,)))
     estimate = model.log_likelihood(sequences)
     assert 0.1 < estimate.value - exact < 4 * estimate.stderr
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        bk.TRBM(70, order=3),
+        bk.TRBM(5, through_time=False),
+        bk.CRBM(5, hidden="relu"),
+        bk.RTRBM(19, dropout=0.3),
+        bk.RNNRBM(5, n_recurrent=37, dropout=0.3),
+        bk.RNNRBM(5, n_recurrent=21, dropout=0, cell="lstm"),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("n_lanes", [1, 6, 9])
+def test_gradients_by_hand_are_those_of_autograd_in_float64(model, n_lanes):
+    generator = np.random.default_rng(0)
+    frames, inputs = generator.normal(size=(2, 2, n_lanes, 6, 5)).astype(np.float32)
+    frames[..., 2:] = frames[..., 2:] > 0
+    model.set_params(n_iter=1, visible={0: "gaussian", 1: "gaussian"})
+    model.fit(np.concatenate(frames), inputs=np.concatenate(inputs))
+    lengths, found = 6 - np.arange(n_lanes) % 3, []
+    for dtype in torch.float32, torch.float64:
+        parameters = Parameters(model._model.specs(), torch.device("cpu"), dtype)
+        parameters.assign(model._tensors())
+        noise = np.random.default_rng(1).normal(size=len(parameters.values))
+        parameters.values += 0.2 * torch.from_numpy(noise)
+        rule = Unrolling(model._model, parameters, n_lanes, 6)
+        with pytest.MonkeyPatch.context() as patch:
+            # Both get the same noise: states that are a function of the data, and one mask.
+            patch.setattr(Restarted, "__call__", lambda _, m, data, *r: [s.cos() for s in data])
+            patch.setattr(
+                histories, "dropout_mask", lambda like, *_: arrays.zeros(like, 1) + (like > 0.3)
+            )
+            for window in range(2):
+                is_start = np.arange(n_lanes) >= window
+                rule(Windows(frames[window], inputs[window], lengths, is_start, window), 0)
+        slopes = [parameters.slope(name).flatten() for name in parameters.specs]
+        found.append(torch.cat([*slopes, parameters.means]).numpy())
+    np.testing.assert_allclose(*found, rtol=1e-3, atol=1e-4)

@@ -21,6 +21,7 @@ from boltzkit.inference import conditional
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.inference.partition import Effort
+from boltzkit.machine import HIDDEN
 from boltzkit.models import prediction
 from boltzkit.models.causal import Causal, Filter
 from boltzkit.models.histories import History, Inputs
@@ -71,11 +72,11 @@ class CausalEstimator(Forecaster):
         n_frames = min(batch_size * window, 2 * data.n_frames)
         needed = 9 * sum(spec.size for spec in specs) + 4 * n_frames * of_frame
         arguments.check_memory(needed, f"Fitting this {type(self).__name__}")
-        task = CausalTask(model, window, batch_size, arguments.choose_device(self.device))
+        task = CausalTask(model, window, batch_size, self._device())
         return task, task.lanes(data)
 
-    def _filter(self) -> Filter:
-        return Filter(self._model, self._tensors())
+    def _filter(self, side: int | None = None) -> Filter:
+        return self._view(side, lambda: Filter(self._model, self._tensors(), side))
 
     def _each_frame(
         self,
@@ -83,9 +84,10 @@ class CausalEstimator(Forecaster):
         width: int,
         function: Callable[[Frames], Any],
         dtype: Any = np.float32,
+        side: int | None = None,
     ) -> Any:
         result = np.empty((len(data.frames), width), dtype)
-        for part in frames.walk(self._filter(), data, self._key):
+        for part in frames.walk(self._filter(side), data, self._key):
             values = function(part)
             result[part.places] = values.cpu().numpy() if isinstance(values, Tensor) else values
         return result
@@ -96,9 +98,12 @@ class CausalEstimator(Forecaster):
             form, data = self._read(X, lengths, inputs)
 
             def features(part: Frames) -> Tensor:
-                return conditional.features(part.machine, part.visible, self._key)
+                if data.frames.has_gaps:
+                    return conditional.features(part.machine, part.visible, self._key)
+                return part.machine.infer(part.visible)
 
-            return form.split(self._each_frame(data, self._n_features_out, features))
+            side = None if data.frames.has_gaps else HIDDEN
+            return form.split(self._each_frame(data, self._n_features_out, features, side=side))
 
     def _predictions(self, data: Sequences) -> Block:
         predict, width = prediction.Predictor(self._key), self._model.frame.n_visible
@@ -168,7 +173,7 @@ class CausalEstimator(Forecaster):
                 is_grey=self._coding.is_grey, totals=self._coding.book.totals,
                 sampled_history=history == "sampled",
             )  # fmt: skip
-            return self._as_sequences(torch.stack([frame for frame, _ in steps], 1))
+            return self._as_sequences(torch.stack(list(steps), 1))
 
     def _futures(
         self, data: Sequences, known: Tensor, key: int, n_futures: int, as_mean: bool
@@ -182,9 +187,9 @@ class CausalEstimator(Forecaster):
             steps = prediction.generate(
                 model, [state[which] for state in states], known[which], key, _SAMPLING_SWEEPS,
                 is_grey=self._coding.is_grey, totals=self._coding.book.totals,
-                streams=streams % n_futures if as_mean else streams,
+                streams=streams % n_futures if as_mean else streams, as_means=as_mean,
             )  # fmt: skip
-            kept = [conditional.average_chains(m, n_futures) if as_mean else f for f, m in steps]
+            kept = [conditional.average_chains(f, n_futures) if as_mean else f for f in steps]
             yield torch.stack(kept, 1).unflatten(0, (rows.stop - rows.start, -1))
 
     def _follower(self) -> Follower:

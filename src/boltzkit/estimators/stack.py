@@ -27,8 +27,8 @@ from boltzkit.fitting import thesis
 from boltzkit.fitting.stack_task import StackTask
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.keys import derive
-from boltzkit.models import dreams, prediction, reconstruction, stack
-from boltzkit.models.foresight import foresee
+from boltzkit.models import dreams, reconstruction, stack
+from boltzkit.models.foresight import Foresight
 from boltzkit.storage.lanes import Lanes
 from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
@@ -149,7 +149,7 @@ class StackEstimator(Forecaster):
         task = StackTask(
             model, window, given(self.n_chains, n_chains), self.fine_tune != "wake-sleep",
             1 if self._is_untrained() else _RECOGNITION_RATE, decays,
-            arguments.choose_device(self.device), self.parameters_ if is_warm else None,
+            self._device(), self.parameters_ if is_warm else None,
         )  # fmt: skip
         return task, task.lanes(data)
 
@@ -175,7 +175,7 @@ class StackEstimator(Forecaster):
         return super()._facts() | {"n_components": self._model.widths[1:]}
 
     def _walk(self, layer: int | None = None) -> StackWalk:
-        return StackWalk(self._model, self._tensors(), self._key, layer)
+        return self._view(layer, lambda: StackWalk(self._model, self._tensors(), self._key, layer))
 
     def _depth(self, data: Sequences) -> int:
         return len(self._model.route(int(data.lengths.max())))
@@ -252,21 +252,19 @@ class StackEstimator(Forecaster):
             raise ValueError("This needs a stack of causal layers, but a WRBM looks ahead.")
 
     def _predictions(self, data: Sequences) -> Block:
-        walk = self._walk()
+        walk, foresight = self._walk(), Foresight(self._key)
 
         def predict(model: stack.Stack, frames: Tensor) -> Tensor:
-            return foresee(model, walk.fill(model, frames), self._key)[1].view(frames.shape)
+            return foresight.means(model.machines(walk.fill(model, frames))).view(frames.shape)
 
         return self._each_frame(walk, data, predict)
 
     def _residuals(self, data: Sequences) -> Block:
-        walk = self._walk()
+        walk, foresight = self._walk(), Foresight(self._key)
 
         def standardise(model: stack.Stack, frames: Tensor) -> Tensor:
-            machine, *moments = foresee(model, walk.fill(model, frames), self._key, is_sized=True)
-            return prediction.standardise(machine, frames.flatten(0, 1), *moments).view(
-                frames.shape
-            )
+            machines = model.machines(walk.fill(model, frames))
+            return foresight.residuals(machines, frames.flatten(0, 1)).view(frames.shape)
 
         return self._each_frame(walk, data, standardise)
 
@@ -284,7 +282,7 @@ class StackEstimator(Forecaster):
         for number, inputs in enumerate(known.split(1)):
             model = walk.stack(1)
             for _, own, frames in walk.blocks(data.select([number])):
-                model = own.after(own.ascend(walk.fill(own, frames)))
+                model = own.follow(walk.fill(own, frames))[0]
             model = model.given(inputs).take(torch.zeros(n_futures, dtype=torch.int64))
             # For a mean, all sequences share their noise, so none depends on the others.
             own_key = key if as_mean else derive(key, number)
@@ -292,7 +290,7 @@ class StackEstimator(Forecaster):
             yield futures.mean(1, keepdim=True) if as_mean else futures
 
     def _follower(self) -> Follower:
-        return StackFollower(self._walk().stack(1), self._key, _PATHS)
+        return StackFollower(self._model, self._tensors(), self._key, _PATHS)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,18 +23,25 @@ Clean = Callable[[Machine, Tensor], tuple[Tensor, Tensor]]
 _GAINS = 1.0, 0.8, 0.6, 0.45, 0.3, 0.2
 
 
-def _filter(model: Filter, data: Sequences, group: Indices, out: Block, clean: Clean) -> Tensor:
-    state, totals = model.start(len(group)), torch.tensor(0.0)
-    for _, places, exists, stretch in stretches(model, data, group):
-        counted = torch.from_numpy(exists).to(stretch.frames)
-        for time, inputs in enumerate(stretch.inputs.unbind(1)):
+def _filter(
+    model: Filter, data: Sequences, group: Indices, out: Block, clean: Clean, times: int = 1
+) -> Tensor:
+    """The sums of each sequence, for the group `times` over."""
+    state, totals = model.start(times * len(group)), []
+    for _, places, exists, stretch in stretches(model, data, np.tile(group, times)):
+        results = []
+        for seen, inputs in zip(stretch.frames.unbind(1), stretch.inputs.unbind(1), strict=True):
             machine = model.next_machine(state, inputs)
-            frame, sums = clean(machine, stretch.frames[:, time])
-            state = model.advance(state, frame, inputs, machine.infer(frame))
-            stretch.frames[:, time] = frame
-            totals = totals + sums * counted[:, time, None]
-        out[places[exists]] = stretch.frames.cpu().numpy()[exists]
-    return totals
+            results.append(clean(machine, seen))
+            state = model.observe(state, machine, results[-1][0], inputs)
+        frames, sums = (torch.stack(parts, 1) for parts in zip(*results, strict=True))
+        totals.append((sums * torch.from_numpy(exists).to(sums)[:, :, None]).sum(1))
+        out[places[exists]] = frames.cpu().numpy()[exists]
+    return torch.stack(totals).sum(0)
+
+
+def _settle(run: Callable[..., Tensor], fallback: Tensor, rates: Tensor, times: int) -> Tensor:
+    return run(partial(denoising.settle, rates=rates, fallback=fallback), times)
 
 
 def _blend(gains: Tensor, predict: Predictor) -> Clean:
@@ -53,13 +61,8 @@ def denoise(model: Filter, data: Sequences, out: Block, key: int) -> None:
     for group in data.groups(block_frames(model)):
         run, like = partial(_filter, model, data, group, out), model.start(len(group))[0]
         if isinstance(model.model.frame.visible, Bernoulli):
-            denoising.with_learned_rates(
-                lambda rates, run=run: run(
-                    partial(denoising.settle, rates=rates, fallback=fallback)
-                ),  # type: ignore[misc]
-                like,
-            )
+            denoising.with_learned_rates(partial(_settle, run, fallback), like)
         else:
-            gains, predict = like.new_tensor(_GAINS), Predictor(key)
-            errors = torch.cat([run(_blend(gain, predict)) for gain in gains], 1)
-            run(_blend(gains[errors.nan_to_num(torch.inf).argmin(1), None], predict))
+            gains, predict = like.new_tensor(_GAINS)[:, None], Predictor(key)
+            errors = run(_blend(gains.repeat_interleave(len(group), 0), predict), len(gains))
+            run(_blend(gains[errors.view(len(gains), -1).nan_to_num(torch.inf).argmin(0)], predict))

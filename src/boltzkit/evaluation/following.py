@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, final
+from functools import partial
+from typing import Any, NamedTuple, final
 
 import numpy as np
 import torch
@@ -16,13 +17,14 @@ from boltzkit.inference.partition import Effort
 from boltzkit.machine import Machine
 from boltzkit.models import reconstruction
 from boltzkit.models.causal import Filter
-from boltzkit.models.foresight import foresee
+from boltzkit.models.foresight import Foresight
 from boltzkit.models.prediction import Predictor
-from boltzkit.models.rbm import Named, numbered
-from boltzkit.models.stack import Stack
+from boltzkit.models.rbm import Named
+from boltzkit.models.stack import Stack, Stacked
 
 # A frame's features, and a function that gives its log-likelihood.
 Taken = tuple[Tensor, Callable[[], float]]
+_LONGEST_BACKLOG = 32
 
 
 class Follower(ABC):
@@ -65,38 +67,67 @@ class FilterFollower(Follower):
         return self._predict(machine)
 
 
+class _Backlog(NamedTuple):
+    """Frames that recognition's draws have yet to pass, the first of them at this `time`.
+
+    Each entry of `frames` has a frame, the same with its gaps filled, and its known inputs.
+    """
+
+    stack: Stack
+    time: int = 0
+    digests: Any = 0
+    frames: tuple[tuple[Tensor, Tensor, Tensor], ...] = ()
+
+    def passed(self, n_frames: int, key: int, n_paths: int) -> tuple[_Backlog, Paths]:
+        parts = zip(*self.frames[:n_frames], strict=True)
+        data, whole, known = (torch.cat(part, 1) for part in parts)
+        stack = self.stack.given(known.expand(n_paths, -1, -1))
+        paths = Paths(stack, data, whole, key, n_paths, self.time, self.digests)
+        after, digests = stack.follow(whole, paths.path)[0], paths.digests[:, -1:]
+        return _Backlog(after, self.time + n_frames, digests, self.frames[n_frames:]), paths
+
+
 @final
 class StackFollower(Follower):
-    """Features and predictions follow recognition's means, and the bound `n_paths` of its draws."""
+    """Features and predictions follow recognition's means, and the bound `n_paths` of its draws.
 
-    def __init__(self, stack: Stack, key: int, n_paths: int) -> None:
-        self._means = self._draws = stack
-        self._key, self._n_paths, self._time = key, n_paths, 0
-        self._digests: Any = 0
+    The draws are seldom needed, so they catch up with many frames at a time.
+    """
+
+    def __init__(self, model: Stacked, parameters: Named, key: int, n_paths: int) -> None:
+        self._model, self._key, self._n_paths = model, key, n_paths
+        self._means, self._foresight = model.bind(parameters), Foresight(key)
+        self._backlog = _Backlog(self._means)
+
+    def _catch_up(self, backlog: _Backlog, n_frames: int) -> _Backlog:
+        return backlog.passed(n_frames, self._key, self._n_paths)[0] if n_frames else backlog
 
     def load(self, parameters: Named) -> None:
-        def renewed(stack: Stack) -> Stack:
-            levels = (
-                replace(level, parameters={k: parameters[numbered(k, level.number)] for k in own})
-                for level in stack.levels
-                for own in [level.parameters]
-            )
-            return Stack(tuple(levels))
+        def renewed(old: Stack) -> Stack:
+            pairs = zip(self._model.bind(parameters).causal_levels, old.causal_levels, strict=True)
+            return Stack(tuple(replace(level, state=before.state) for level, before in pairs))
 
-        self._means, self._draws = renewed(self._means), renewed(self._draws)
+        backlog = self._catch_up(self._backlog, len(self._backlog.frames))
+        self._backlog = backlog._replace(stack=renewed(backlog.stack))
+        self._means, self._foresight = renewed(self._means), Foresight(self._key)
+
+    def _given(self, known: Tensor) -> Stack:
+        return self._means.given(known[:, None]) if known.numel() else self._means
 
     def take(self, frame: Tensor, known: Tensor, has_gaps: bool) -> Taken:
-        stack, frame = self._means.given(known[:, None]), frame[:, None]
-        filled = reconstruction.fill(stack, frame, self._key)
-        path, draws = stack.ascend(filled), self._draws.given(known.expand(self._n_paths, 1, -1))
-        paths = Paths(draws, frame, filled, self._key, self._n_paths, self._time, self._digests)
-        self._digests = paths.digests
-        self._means, self._draws = stack.after(path), draws.after(paths.path)
-        self._time += 1
-        features = torch.sigmoid(stack.top.guess(path[-1]))[:, 0]
-        return features, lambda: float(paths.log_weights().mean())
+        stack, frame, backlog = self._given(known), frame[:, None], self._backlog
+        filled = reconstruction.fill(stack, frame, self._key) if has_gaps else frame
+        self._means, features = stack.follow(filled)
+        if len(backlog.frames) == _LONGEST_BACKLOG:
+            backlog = self._catch_up(backlog, _LONGEST_BACKLOG)
+        self._backlog = backlog._replace(frames=(*backlog.frames, (frame, filled, known[:, None])))
+        return features[:, 0], partial(self._score, self._backlog)
+
+    def _score(self, backlog: _Backlog) -> float:
+        ready = self._catch_up(backlog, len(backlog.frames) - 1)
+        after, paths = ready.passed(1, self._key, self._n_paths)
+        self._backlog = after if backlog is self._backlog else self._backlog
+        return float(paths.log_weights().mean())
 
     def predict(self, known: Tensor) -> Tensor:
-        stack = self._means.given(known[:, None])
-        # A frame's own values play no part in its prediction.
-        return foresee(stack, known.new_zeros(1, 1, stack.n_visible), self._key)[1]
+        return self._foresight.means(self._given(known).next_machines(1))

@@ -18,7 +18,7 @@ from boltzkit.models.histories import MEAN, Stretch
 from boltzkit.storage.order import Indices
 from boltzkit.storage.sequences import Sequences
 
-_BLOCK_CELLS = 2**21
+_BLOCK_CELLS = 2**19
 _AUDIT_STRIDE, _MOST_AUDITED, _LONG = 32, 128, Effort(n_steps=(6400,))
 
 
@@ -55,9 +55,13 @@ def walk(model: Filter, data: Sequences, key: int) -> Iterator[Frames]:
         for first, places, exists, stretch in stretches(model, data, group):
             filled = model.fill(state, stretch, key) if data.frames.has_gaps else stretch.frames
             machine, state = model.unroll(state, Stretch(filled, stretch.inputs))
-            rows = slice(None) if exists.all() else torch.from_numpy(np.flatnonzero(exists))
-            values = (frames.flatten(0, 1)[rows] for frames in (stretch.frames, filled))
-            yield Frames(places[exists], first + np.nonzero(exists)[1], machine.take(rows), *values)
+            times, visible = first + exists.nonzero()[1], stretch.frames.flatten(0, 1)
+            if exists.all():
+                yield Frames(places.ravel(), times, machine, visible, filled.flatten(0, 1))
+            else:
+                rows = torch.from_numpy(np.flatnonzero(exists))
+                values = visible[rows], filled.flatten(0, 1)[rows]
+                yield Frames(places[exists], times, machine.take(rows), *values)
 
 
 def last_states(model: Filter, data: Sequences, key: int) -> State:

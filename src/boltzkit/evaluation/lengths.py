@@ -1,8 +1,8 @@
 """log Z of a windowed RBM, which depends on the length of the sequence."""
 
 import functools
+import zlib
 
-import joblib
 import numpy as np
 
 from boltzkit.inference import annealing, enumeration, partition
@@ -17,7 +17,7 @@ _CHAINS, _TOLERANCE, _MOST_WORK = 64, 0.2, 1e12
 
 
 @functools.lru_cache(maxsize=32)
-def _estimates(digest: str) -> dict[int, Estimate]:
+def _estimates(identity: tuple[object, ...]) -> dict[int, Estimate]:
     """What is known of one model, so that a second score does not anneal again."""
     return {}
 
@@ -32,8 +32,10 @@ class PartitionByLength:
 
     def __init__(self, model: Windowed, parameters: Named, key: int, n_steps: int | None = None):
         self._model, self._parameters, self._key, self._n_steps = model, parameters, key, n_steps
-        arrays = {name: part.cpu().numpy() for name, part in parameters.items()}
-        self._known = _estimates(joblib.hash((repr(model), arrays, key, n_steps)))
+        digest = 0
+        for part in parameters.values():
+            digest = zlib.crc32(part.cpu().contiguous().numpy(), digest)
+        self._known = _estimates((repr(model), digest, key, n_steps))
         period = model.stride.numerator
         self.span = -(-4 * (max(model.order, model.lateral_order) + 1) // period) * period
 

@@ -27,10 +27,12 @@ class StackWalk:
 
     def __init__(self, model: Stacked, parameters: Named, key: int, layer: int | None = None):
         self.model, self._parameters, self._key, self._layer = model, parameters, key, layer
+        self._stacks: dict[tuple[int, ...], Stack] = {}
 
     def stack(self, n_frames: int) -> Stack:
-        stack = self.model.bind(self._parameters, n_frames)
-        return stack if self._layer is None else stack.up_to(self._layer)
+        if (route := tuple(self.model.route(n_frames))) not in self._stacks:
+            self._stacks[route] = self.model.bind(self._parameters, n_frames).up_to(self._layer)
+        return self._stacks[route]
 
     def blocks(
         self, data: Sequences, n_copies: int = 1, may_pad: bool = True
@@ -47,9 +49,8 @@ class StackWalk:
 
     def lengths_above(self, lengths: Indices) -> Indices:
         """Of the top's hidden layer."""
-        distinct, places = np.unique(lengths, return_inverse=True)
-        above = [self.stack(n).lengths(n)[-1] for n in distinct.tolist()]
-        return np.array(above, np.int64)[places]
+        above = {n: self.stack(n).lengths(n)[-1] for n in set(lengths.tolist())}
+        return np.array([above[n] for n in lengths.tolist()], np.int64)
 
     def gather(
         self, data: Sequences, out: Any, lengths: Indices,

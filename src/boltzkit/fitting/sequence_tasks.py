@@ -12,16 +12,15 @@ from boltzkit.evaluation.likelihood import log_marginals
 from boltzkit.fitting import covariance
 from boltzkit.fitting.task import Split, Task
 from boltzkit.inference import partition
-from boltzkit.inference.conditional import Filling
 from boltzkit.inference.gibbs import sweep_cost
-from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.partition import Effort
 from boltzkit.learning.adam import Adam
-from boltzkit.learning.contrast import Contrast, Rule, Unrolled
+from boltzkit.learning.contrast import Contrast, Rule
 from boltzkit.learning.negative import Persistent
+from boltzkit.learning.unrolling import Unrolling
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.causal import Causal, Filter
-from boltzkit.models.histories import MEAN, Stretch
+from boltzkit.models.histories import MEAN
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import Restricted
 from boltzkit.models.windowed import Windowed
@@ -42,8 +41,6 @@ def _initialise(frame: Restricted, parameters: Parameters, data: Lanes, key: int
 
 @final
 class CausalTask(Task):
-    """Gradients run through one window. The state goes on to the next window without them."""
-
     def __init__(self, model: Causal, window: int, n_lanes: int, device: torch.device) -> None:
         self.model, self._window, self._n_lanes = model, window, n_lanes
         self.parameters = Parameters(model.specs(), device)
@@ -68,37 +65,7 @@ class CausalTask(Task):
         self.parameters[MEAN].copy_(_initialise(self.model.frame, self.parameters, data, key))
 
     def learner(self, data: Lanes, batch_size: int, key: int) -> tuple[Rule, Adam]:
-        carried = self._filter.start(batch_size)
-
-        def unroll(leaves: dict[str, Tensor], batch: Windows, key: int) -> Unrolled:
-            like = self.parameters.values
-            visible, inputs = (torch.as_tensor(part).to(like) for part in batch[:2])
-            lengths, is_start, n_context = (
-                torch.as_tensor(part).to(like.device).reshape(-1, 1) for part in batch[2:]
-            )
-            state = [
-                torch.where(is_start, *pair)
-                for pair in zip(self._filter.start(1), carried, strict=True)
-            ]
-            generator = generator_on(like.device, derive(key, "dropout"))
-            filled = self._filter.fill(state, Stretch(visible, inputs), key, Filling(2, 4))
-            machine, state = Filter(self.model, leaves).unroll(
-                state, Stretch(filled, inputs, generator)
-            )
-            for kept, new in zip(carried, state, strict=True):
-                kept.copy_(new.detach())
-            times, data = torch.arange(visible.shape[1], device=like.device), visible.flatten(0, 1)
-            exists = ((times >= n_context) & (times < lengths)).flatten()
-            if not like.is_cpu:  # Rows that are only marked leave every update the same shape.
-                return machine, data, exists[:, None].to(like)
-            if exists.all():
-                return machine, data
-            if len(rows := exists.nonzero()[:, 0]) == 0:
-                return None
-            return machine.map_rows(lambda part: part.index_select(0, rows)), data[rows]
-
-        memory = {f"state{k}": part for k, part in enumerate(carried)}
-        rule = Contrast(self.parameters, unroll, carried=memory, n_rows=batch_size * self._window)
+        rule = Unrolling(self.model, self.parameters, batch_size, self._window)
         return rule, Adam(self.parameters, keep_first=0.9, constrain=self.model.constrain)
 
     def update_cost(self, batch_size: int, n_sweeps: float) -> float:

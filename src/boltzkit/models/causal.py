@@ -1,6 +1,8 @@
 """A causal sequence model: an RBM for each frame, whose biases its histories give (thesis 4.1)."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,15 +10,23 @@ from torch import Tensor
 from boltzkit.inference import conditional
 from boltzkit.inference.conditional import USUAL, Filling
 from boltzkit.kernels.gpu.replay import has_gaps
-from boltzkit.machine import Machine
-from boltzkit.models.histories import MEAN, Biases, History, Stretch
+from boltzkit.kernels.tensors import is_compiled
+from boltzkit.machine import VISIBLE, Layer, Machine
+from boltzkit.models.arrays import Array, as_matrix
+from boltzkit.models.histories import MEAN, Arrays, Biases, HiddenLags, History, Stretch
 from boltzkit.models.parameters import Parameters, Spec
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, Named, Restricted
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, Named, Restricted
 from boltzkit.models.trend import Trend
 from boltzkit.units.whitening import Whitening
 
 # A state for each history, and then the trend's.
 State = list[Tensor]
+# For each side, the endings of the weights that feed only the other.
+_UNUSED = ("_hidden",), ("_visible", "_itself")
+
+
+def _same(tensor: Tensor) -> Tensor:
+    return tensor
 
 
 @dataclass(frozen=True)
@@ -47,55 +57,112 @@ class Causal:
             parameters["past_visible_itself"][:, reals] = 0
 
 
+class Traced(NamedTuple):
+    """A machine with a row for each frame, sequence by sequence, and the state after the last.
+
+    Then the frames as visible states, and what each history keeps for its gradient.
+    """
+
+    machine: Machine
+    state: State
+    visible: Array
+    kept: list[Any]
+
+
 class Filter:
-    """A causal model with its parameters, which takes sequences forward from a state."""
+    """A causal model with its parameters, which takes sequences forward from a state.
 
-    def __init__(self, model: Causal, parameters: Named) -> None:
+    With a `side`, only that layer's biases need be right. `arrays` are views of the parameters,
+    where the histories can work on those.
+    """
+
+    def __init__(self, model: Causal, parameters: Named, side: int | None = None) -> None:
         self.model, self.parameters, self._trend = model, parameters, model.trend
-        self._static = model.frame.machine(parameters)
-        self._biases: Biases = parameters[VISIBLE_BIAS], parameters[HIDDEN_BIAS]
+        self._static, self._histories = model.frame.machine(parameters), model.histories
+        last = model.histories[-1]
+        if side == VISIBLE and isinstance(last, HiddenLags):
+            self._histories, last = model.histories[:-1], model.histories[0]
+        self.needs_hidden = isinstance(last, HiddenLags)
+        unused = () if side is None else _UNUSED[side]
+        self._tensors = {k: v for k, v in parameters.items() if not k.endswith(unused)}
+        self.arrays: Any = None
+        if is_compiled(parameters[WEIGHTS]) and not (
+            isinstance(last, HiddenLags) and last.cell.code is None
+        ):
+            is_live = parameters[WEIGHTS].requires_grad
+            self.arrays = {
+                k: (v.detach() if is_live else v).numpy() for k, v in self._tensors.items()
+            }
 
-    def _machine(self, biases: Biases, whitening: Whitening | None) -> Machine:
-        parts = zip(self._static.layers, biases, strict=True)
-        layers = tuple(replace(layer, bias=bias) for layer, bias in parts)
+    def _form(self) -> tuple[Any, Callable[[Tensor], Array], Callable[[Array], Tensor]]:
+        """The parameters for the histories, and the ways to and from their kind."""
+        if self.arrays is None or (
+            torch.is_grad_enabled() and self._tensors[WEIGHTS].requires_grad
+        ):
+            return self._tensors, _same, _same
+        return self.arrays, Tensor.numpy, torch.from_numpy
+
+    def _machine(self, biases: Iterable[Tensor], whitening: Whitening | None) -> Machine:
+        frame, (visible, hidden) = self.model.frame, biases
+        layers = Layer(frame.visible, visible), Layer(frame.hidden, hidden)
         return Machine(layers, self._static.couplings, whitening)
 
     def start(self, n_sequences: int) -> State:
         parts = [*self.model.histories, self._trend]
-        return [p.start(self.parameters).detach().repeat(n_sequences, 1) for p in parts if p]
+        return [part.start(self.parameters, n_sequences) for part in parts if part]
 
     def next_machine(self, state: State, inputs: Tensor) -> Machine:
         """The machine of each sequence's next frame, which has these known inputs."""
-        biases, whitening = self._biases, self._static.whitening
-        for history, own in zip(self.model.histories, state, strict=False):
-            biases = history.step(self.parameters, own, inputs, biases)
+        (parameters, into, back), whitening = self._form(), self._static.whitening
+        biases, known = (parameters[VISIBLE_BIAS], parameters[HIDDEN_BIAS]), into(inputs)
+        for history, own in zip(self._histories, state, strict=False):
+            biases = history.step(parameters, into(own), known, biases)
         if self._trend and whitening:
-            whitening = self._trend.shift(self.parameters, whitening, state[-1], inputs)
-        return self._machine(biases, whitening)
+            whitening = self._trend.shift(parameters, whitening, into(state[-1]), known, back)
+        return self._machine(map(back, biases), whitening)
 
-    def advance(self, state: State, frame: Tensor, inputs: Tensor, hidden: Tensor) -> State:
-        stretch = Stretch(frame[:, None], inputs[:, None])
-        parts = zip(self.model.histories, state, strict=False)
-        after = [history.advance(self.parameters, own, stretch, hidden) for history, own in parts]
+    def advance(self, state: State, frame: Tensor, inputs: Tensor, hidden: Tensor | None) -> State:
+        """`hidden` is the frame's hidden units, if the model `needs_hidden`."""
+        parameters, into, back = self._form()
+        given = into(frame), into(inputs), None if hidden is None else into(hidden)
+        parts = zip(self._histories, state, strict=False)
+        after = [history.advance(parameters, into(own), *given) for history, own in parts]
         if self._trend:
-            after.append(
-                self._trend.states(state[-1], frame[:, None, self.model.frame.reals])[:, 1]
-            )
-        return after
+            after.append(self._trend.advance(into(state[-1]), given[0][:, self.model.frame.reals]))
+        return list(map(back, after))
+
+    def observe(self, state: State, machine: Machine, frame: Tensor, inputs: Tensor) -> State:
+        """`advance` with the hidden means under the frame's `machine`."""
+        return self.advance(
+            state, frame, inputs, machine.infer(frame) if self.needs_hidden else None
+        )
+
+    def trace(self, state: State, stretch: Stretch) -> Traced:
+        (parameters, into, back), whitening = self._form(), self._static.whitening
+        frames, inputs, last = into(stretch.frames), into(stretch.inputs), []
+        if self._trend and whitening:
+            before, end = self._trend.unroll(into(state[-1]), frames[:, :, whitening.columns])
+            known = inputs.reshape(len(before), inputs.shape[2])
+            whitening, last = self._trend.shift(parameters, whitening, before, known, back), [end]
+        visible = as_matrix(frames)
+        visible = into(whitening.encode(back(visible))) if whitening else visible
+        stretch = Stretch(frames, inputs, stretch.generator, visible)
+        biases, after, kept = (parameters[VISIBLE_BIAS], parameters[HIDDEN_BIAS]), [], []
+        for history, own in zip(self._histories, state, strict=False):
+            biases, own, memory = history.unroll(parameters, into(own), stretch, biases)
+            after.append(own)
+            kept.append(memory)
+        machine = self._machine(map(back, biases), whitening)
+        return Traced(machine, list(map(back, after + last)), visible, kept)
 
     def unroll(self, state: State, stretch: Stretch) -> tuple[Machine, State]:
-        """A machine with a row for each whole frame, sequence by sequence, and the last state."""
-        biases, whitening, after, last = self._biases, self._static.whitening, [], []
-        if self._trend and whitening:
-            states = self._trend.states(state[-1], stretch.frames[:, :, whitening.columns])
-            known = states[:, :-1].flatten(0, 1), stretch.inputs.flatten(0, 1)
-            whitening, last = self._trend.shift(self.parameters, whitening, *known), [states[:, -1]]
-        frames = stretch.frames.flatten(0, 1)
-        stretch = stretch._replace(visible=whitening.encode(frames) if whitening else frames)
-        for history, own in zip(self.model.histories, state, strict=False):
-            biases, own = history.unroll(self.parameters, own, stretch, biases)
-            after.append(own)
-        return self._machine(biases, whitening), after + last
+        return self.trace(state, stretch)[:2]
+
+    def backward(self, kept: list[Any], slopes: Biases, gradient: Arrays) -> Biases:
+        """Fill the histories' gradients from the slopes of a trace's biases, and give the rest."""
+        for history, own in zip(self._histories[::-1], kept[::-1], strict=True):
+            slopes = history.backward(self.arrays, own, slopes, gradient)
+        return slopes
 
     @torch.no_grad()
     def fill(self, state: State, stretch: Stretch, key: int, how: Filling = USUAL) -> Tensor:

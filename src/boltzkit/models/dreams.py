@@ -38,10 +38,10 @@ def sample_top(top: Level, n_sequences: int, n_frames: int, key: int, n_steps: i
     """The layer below a top over time. A causal one takes a twentieth of the steps a frame."""
     if isinstance(top, CausalLevel):
         steps = prediction.generate(
-            top.filter(top.parameters), top.start(n_sequences), top.known(n_sequences, n_frames),
-            key, max(1, int(n_steps * _SWEEPS_A_FRAME)), is_grey=False,
+            top.filter(), top.start(n_sequences), top.known(n_sequences, n_frames), key,
+            max(1, int(n_steps * _SWEEPS_A_FRAME)), is_grey=False,
         )  # fmt: skip
-        return torch.stack([frame for frame, _ in steps], 1)
+        return torch.stack(list(steps), 1)
     machine = top.machine(torch.empty(0, n_frames))
     states = sampling.sample_unweighted(machine, n_sequences, key, n_steps, as_means=False)
     return states.view(n_sequences, n_frames, -1)

@@ -1,44 +1,50 @@
 """What a causal stack expects of each frame, given only the frames before it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.inference.keys import derive
-from boltzkit.machine import HIDDEN, VISIBLE, Machine
-from boltzkit.models import prediction
-from boltzkit.models.stack import Stack
+from boltzkit.machine import VISIBLE, Machine
+from boltzkit.models.prediction import Settler, standardise
 
 _DRAWS = 16
 
 
-def foresee(
-    stack: Stack, data: Tensor, key: int, is_sized: bool = False
-) -> tuple[Machine, Tensor, Tensor]:
-    """The first level's machines, and the mean and the variance of their means over hidden draws.
+class Foresight:
+    """Its methods take the machine of each level, with a row for each frame.
 
-    All have a row for each frame, and every row meets the same noise. If it `is_sized`, bags of
-    counts are as large as in `data`.
+    Every row meets the same noise.
     """
-    *lower, top = zip(stack.levels, stack.ascend(data), strict=True)
-    machines = [level.machine(below, VISIBLE) for level, below in lower]
-    machines.append(top[0].machine(top[1]))
-    if is_sized:
-        machines[0] = machines[0].sized_like(data.flatten(0, 1))
-    generator = np.random.default_rng(derive(key, "foresight"))
-    noises = [
-        data.new_tensor(generator.random((_DRAWS, machine.layers[VISIBLE].size)))
-        for machine in machines[1:]
-    ]
-    parts = []
-    for rows in row_blocks(data.shape[0] * data.shape[1], _DRAWS * 4 * machines[0].n_units):
-        hidden = prediction.settled_chains(machines[-1].take(rows), _DRAWS, key).states[HIDDEN]
-        for k in reversed(range(len(machines))):
-            machine = machines[k].take(rows).repeat(_DRAWS)
-            means = machine.decode(machine.mean(VISIBLE, [None, hidden])).unflatten(0, (-1, _DRAWS))
-            if k:
-                hidden = (noises[k - 1] < means).flatten(0, 1).to(means)
-        parts.append(torch.var_mean(means, 1))
-    variances, means = (torch.cat(part) for part in zip(*parts, strict=True))
-    return machines[0], means, variances
+
+    def __init__(self, key: int) -> None:
+        self._key, self._settle = key, Settler(key, _DRAWS)
+        self._noises: list[Tensor] = []
+
+    def _draws(self, machines: list[Machine]) -> Iterator[Tensor]:
+        """Blocks of the first level's means under hidden draws, as (row, draw, unit)."""
+        if not self._noises:
+            generator = np.random.default_rng(derive(self._key, "foresight"))
+            biases = (machine.layers[VISIBLE].bias for machine in machines[1:])
+            self._noises = [b.new_tensor(generator.random((_DRAWS, b.shape[1]))) for b in biases]
+        blocks = row_blocks(machines[0].n_rows, _DRAWS * 16 * machines[0].n_units)
+        for rows in blocks:
+            *lower, top = machines if len(blocks) == 1 else (m.take(rows) for m in machines)
+            means = self._settle(top).means[VISIBLE].unflatten(0, (-1, _DRAWS))
+            for machine, noise in zip(lower[::-1], self._noises[::-1], strict=True):
+                hidden, machine = (noise < means).flatten(0, 1).to(means), machine.repeat(_DRAWS)
+                means = machine.decode(machine.mean(VISIBLE, [None, hidden]))
+                means = means.unflatten(0, (-1, _DRAWS))
+            yield means
+
+    def means(self, machines: list[Machine]) -> Tensor:
+        return torch.cat([draws.mean(1) for draws in self._draws(machines)])
+
+    def residuals(self, machines: list[Machine], frames: Tensor) -> Tensor:
+        first, parts = machines[0].sized_like(frames), []
+        for draws in self._draws([first, *machines[1:]]):
+            parts.append((means := draws.mean(1), draws.var(1) if first.whitening else means))
+        return standardise(first, frames, *map(torch.cat, zip(*parts, strict=True)))

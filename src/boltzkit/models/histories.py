@@ -1,21 +1,30 @@
-"""Histories: what a causal model keeps of the past, and how that shifts a frame's biases."""
+"""Histories: what a causal model keeps of the past, and how that shifts a frame's biases.
+
+They work on tensors, under autograd or not, and on arrays, for which `backward` gives the gradient.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, final
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.kernels.tensors import product
 from boltzkit.models import recurrence
+from boltzkit.models.arrays import Array, as_matrix, dropout_mask, join, product, slide, zeros
 from boltzkit.models.parameters import Spec
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, Named
 from boltzkit.units import Units
 
-Biases = tuple[Tensor, Tensor]
+type Arrays = Mapping[str, Array]
+# The visible and the hidden biases, or their slopes.
+type Biases = tuple[Array, Array]
 # The training frames' mean, which stands in for frames before the first. It is not trained.
 MEAN = "mean"
+_ITSELF, _HIDDEN_LINKS = "past_visible_itself", "past_hidden_hidden"
 
 
 class Stretch(NamedTuple):
@@ -24,10 +33,18 @@ class Stretch(NamedTuple):
     `visible` has the frames as visible states, a row for each.
     """
 
-    frames: Tensor
-    inputs: Tensor
+    frames: Array
+    inputs: Array
     generator: torch.Generator | None = None
-    visible: Tensor | None = None
+    visible: Array = None
+
+
+class Unrolled(NamedTuple):
+    """Biases for each frame, sequence by sequence; the last state; and what `backward` needs."""
+
+    biases: Biases
+    state: Array
+    kept: Any
 
 
 class History(ABC):
@@ -37,21 +54,26 @@ class History(ABC):
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]: ...
 
     @abstractmethod
-    def start(self, parameters: Named) -> Tensor:
-        """The state before the first frame, as one row."""
+    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+        """The state before the first frame."""
 
     @abstractmethod
     def unroll(
-        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
-    ) -> tuple[Biases, Tensor]:
-        """`biases` shifted for each frame, sequence by sequence, and the state after the last."""
+        self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
+    ) -> Unrolled: ...
 
     @abstractmethod
-    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+    def backward(self, parameters: Arrays, kept: Any, slopes: Biases, gradient: Arrays) -> Biases:
+        """Fill its own part of `gradient`, and give the slopes of the biases that it was given."""
+
+    @abstractmethod
+    def step(self, parameters: Arrays, state: Array, inputs: Array, biases: Biases) -> Biases:
         """`biases` shifted for the next frame, which has these known inputs."""
 
     @abstractmethod
-    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
+    def advance(
+        self, parameters: Arrays, state: Array, frame: Array, inputs: Array, hidden: Array
+    ) -> Array:
         """The state after one frame, whose hidden units were `hidden`."""
 
 
@@ -64,35 +86,39 @@ def _readers(
     }
 
 
-def _read(name: str, parameters: Named, features: Tensor, biases: Biases) -> Biases:
+def _shifted(bias: Array, features: Array, weights: Array) -> Array:
+    if weights is None:
+        return bias
+    # An array that is no view is not a parameter, but was made by an earlier history.
+    is_spare = isinstance(bias, np.ndarray) and bias.base is None
+    return product(features, as_matrix(weights), bias, bias if is_spare else None)
+
+
+def _read(name: str, parameters: Arrays, features: Array, biases: Biases) -> Biases:
     """Add a linear function of `features` to each bias that has weights under this name."""
-    visible, hidden = (
-        product(features.flatten(0, -2), parameters[key].flatten(0, -2), bias)
-        if key in parameters
-        else bias
-        for key, bias in zip((f"{name}_visible", f"{name}_hidden"), biases, strict=True)
+    return (
+        _shifted(biases[0], features, parameters.get(f"{name}_visible")),
+        _shifted(biases[1], features, parameters.get(f"{name}_hidden")),
     )
-    return visible, hidden
 
 
-def _drop(features: Tensor, share: float, generator: torch.Generator | None) -> Tensor:
+def _unread(name: str, features: Array, slopes: Biases, gradient: Arrays) -> Biases:
+    for key, slope in zip((f"{name}_visible", f"{name}_hidden"), slopes, strict=True):
+        if key in gradient:
+            product(features.T, slope, out=as_matrix(gradient[key]))
+    return slopes
+
+
+def _drop(features: Array, share: float, generator: torch.Generator | None) -> tuple[Array, Array]:
+    """What is left of the features, and the mask, if there is one."""
     if generator is None or share == 0:
-        return features
-    return features * torch.empty_like(features).uniform_(generator=generator).ge_(share).div_(
-        1 - share
-    )
+        return features, None
+    mask = dropout_mask(features, share, generator)
+    return features * mask, mask
 
 
-def _slide(state: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
-    """The window that each of the `new` frames meets, oldest frame first, and the last window."""
-    width, joined = state.shape[1], torch.cat([state, new.flatten(1)], 1)
-    windows = joined.unfold(1, width, new.shape[2])
-    return windows[:, :-1], windows[:, -1]
-
-
-def _push(state: Tensor, frame: Tensor) -> Tensor:
-    """`_slide` for one frame."""
-    return torch.cat([state[:, frame.shape[1] :], frame], 1)
+def _push(state: Array, frame: Array) -> Array:
+    return join([state[:, frame.shape[1] :], frame])
 
 
 @final
@@ -105,23 +131,29 @@ class Start(History):
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
         return _readers("start", self.order, n_visible, n_hidden, decays=True, rate=10)
 
-    def start(self, parameters: Named) -> Tensor:
-        return torch.nn.functional.pad(parameters[MEAN].new_ones(1, 1), (self.order - 1, 0))
+    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+        ones = parameters[MEAN].new_ones(n_sequences, 1)
+        return torch.nn.functional.pad(ones, (self.order - 1, 0))
 
     def unroll(
-        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
-    ) -> tuple[Biases, Tensor]:
-        marks, state = _slide(state, state.new_zeros(*stretch.frames.shape[:2], 1))
-        return _read("start", parameters, marks, biases), state
+        self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
+    ) -> Unrolled:
+        marks, state = slide(state, zeros(state, *stretch.frames.shape[:2]), 1)
+        return Unrolled(_read("start", parameters, marks, biases), state, marks)
 
-    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+    def backward(self, parameters: Arrays, kept: Any, slopes: Biases, gradient: Arrays) -> Biases:
+        return _unread("start", kept, slopes, gradient)
+
+    def step(self, parameters: Arrays, state: Array, inputs: Array, biases: Biases) -> Biases:
         # Past the start there is nothing to add, but several sequences still need a row each.
-        if len(state) == 1 and not state.any():
+        if len(state) == 1 and isinstance(state, np.ndarray) and not np.count_nonzero(state):
             return biases
         return _read("start", parameters, state, biases)
 
-    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
-        return _push(state, state.new_zeros(len(state), 1))
+    def advance(
+        self, parameters: Arrays, state: Array, frame: Array, inputs: Array, hidden: Array
+    ) -> Array:
+        return _push(state, zeros(state, len(state), 1))
 
 
 @final
@@ -132,18 +164,24 @@ class Inputs(History):
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
         return _readers("inputs", n_inputs, n_visible, n_hidden, rate=3)
 
-    def start(self, parameters: Named) -> Tensor:
-        return parameters[MEAN].new_zeros(1, 1)
+    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+        return parameters[MEAN].new_zeros(n_sequences, 1)
 
     def unroll(
-        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
-    ) -> tuple[Biases, Tensor]:
-        return _read("inputs", parameters, stretch.inputs, biases), state
+        self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
+    ) -> Unrolled:
+        inputs = as_matrix(stretch.inputs)
+        return Unrolled(_read("inputs", parameters, inputs, biases), state, inputs)
 
-    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+    def backward(self, parameters: Arrays, kept: Any, slopes: Biases, gradient: Arrays) -> Biases:
+        return _unread("inputs", kept, slopes, gradient)
+
+    def step(self, parameters: Arrays, state: Array, inputs: Array, biases: Biases) -> Biases:
         return _read("inputs", parameters, inputs, biases)
 
-    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
+    def advance(
+        self, parameters: Arrays, state: Array, frame: Array, inputs: Array, hidden: Array
+    ) -> Array:
         return state
 
 
@@ -166,70 +204,91 @@ class VisibleLags(History):
             links = VISIBLE_BIAS, HIDDEN_BIAS
             specs["past_visible_hidden"] = Spec((*lags, n_hidden), True, links, directed=True)
         if self.to_itself:
-            specs["past_visible_itself"] = Spec(lags, rate=5)
+            specs[_ITSELF] = Spec(lags, rate=5)
         return specs
 
-    def start(self, parameters: Named) -> Tensor:
-        return parameters[MEAN].repeat(1, self.order)
+    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+        return torch.cat([parameters[MEAN].detach().expand(n_sequences, -1)] * self.order, 1)
 
     def unroll(
-        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
-    ) -> tuple[Biases, Tensor]:
-        windows, state = _slide(state, stretch.frames)
-        return self.step(parameters, windows.flatten(0, 1), stretch.inputs, biases), state
+        self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
+    ) -> Unrolled:
+        frames = stretch.frames
+        windows, state = slide(state, frames.reshape(len(frames), -1), frames.shape[2])
+        return Unrolled(self.step(parameters, windows, None, biases), state, windows)
 
-    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
-        visible, hidden = _read("past_visible", parameters, state, biases)
+    def backward(self, parameters: Arrays, kept: Any, slopes: Biases, gradient: Arrays) -> Biases:
         if self.to_itself:
-            lags = state.chunk(self.order, 1)
-            for frames, weights in zip(lags, parameters["past_visible_itself"], strict=True):
-                visible = torch.addcmul(visible, frames, weights)
+            lags = kept.reshape(len(kept), self.order, -1)
+            gradient[_ITSELF][:] = np.einsum("rkv,rv->kv", lags, slopes[0])
+        return _unread("past_visible", kept, slopes, gradient)
+
+    def step(self, parameters: Arrays, state: Array, inputs: Array, biases: Biases) -> Biases:
+        visible, hidden = _read("past_visible", parameters, state, biases)
+        for lag, weights in enumerate(parameters.get(_ITSELF, ())):
+            visible = visible + state[:, lag * len(weights) : (lag + 1) * len(weights)] * weights
         return visible, hidden
 
-    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
-        return _push(state, stretch.frames[:, 0])
+    def advance(
+        self, parameters: Arrays, state: Array, frame: Array, inputs: Array, hidden: Array
+    ) -> Array:
+        return _push(state, frame)
 
 
 @final
 @dataclass(frozen=True)
 class HiddenLags(History):
-    """The last filtered hidden means (4.6). It must come last, for it needs the whole field."""
+    """The last filtered hidden means (4.6). It must come last, for it needs the whole field.
+
+    `backward` leaves out the weights of the frame's own RBM, which share its change of slope.
+    """
 
     order: int
     units: Units
     through_time: bool = True
     dropout: float = 0.0
 
+    @cached_property
+    def cell(self) -> recurrence.Cell:
+        return recurrence.lags(self.units, holds=not self.through_time)
+
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
         shape, links = (self.order, n_hidden, n_hidden), (HIDDEN_BIAS, HIDDEN_BIAS)
-        return {"past_hidden_hidden": Spec(shape, True, links, directed=True)}
+        return {_HIDDEN_LINKS: Spec(shape, True, links, directed=True)}
 
-    def start(self, parameters: Named) -> Tensor:
-        return torch.zeros_like(parameters[HIDDEN_BIAS]).repeat(1, self.order)
+    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+        bias = parameters[HIDDEN_BIAS]
+        return bias.new_zeros(n_sequences, self.order * bias.shape[1])
 
     def unroll(
-        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
-    ) -> tuple[Biases, Tensor]:
-        def cell(drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
-            means = self.units.mean(drive + recurrent)
-            return _push(state, means if self.through_time else means.detach())
+        self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
+    ) -> Unrolled:
+        drives = product(stretch.visible, parameters[WEIGHTS], biases[1])
+        trace = recurrence.recur(self.cell, drives, as_matrix(parameters[_HIDDEN_LINKS]), state)
+        past, mask = _drop(trace.read, self.dropout, stretch.generator)
+        if mask is None:
+            biases = biases[0], biases[1] + trace.recurrent
+        else:
+            biases = _read("past_hidden", parameters, past, biases)
+        return Unrolled(biases, trace.last_state, (trace, past, mask))
 
-        visible, hidden = biases
-        assert stretch.visible is not None
-        drives = product(stretch.visible, parameters[WEIGHTS], hidden)
-        weights = parameters["past_hidden_hidden"].flatten(0, 1)
-        trace = recurrence.recur(cell, drives.unflatten(0, (len(state), -1)), weights, state)
-        if self.dropout and stretch.generator is not None:
-            past = _drop(torch.stack(trace.read, 1), self.dropout, stretch.generator)
-            return _read("past_hidden", parameters, past, biases), trace.last_state
-        return (visible, hidden + torch.stack(trace.recurrent, 1).flatten(0, 1)), trace.last_state
+    def backward(self, parameters: Arrays, kept: Any, slopes: Biases, gradient: Arrays) -> Biases:
+        (trace, past, mask), (visible, hidden) = kept, slopes
+        weights, out = (as_matrix(part[_HIDDEN_LINKS]) for part in (parameters, gradient))
+        given = (None, hidden) if mask is None else (product(hidden, weights.T) * mask, None)
+        of_drives, of_recurrent = recurrence.retrace(self.cell, trace, weights, *given)
+        product(trace.read.T, of_recurrent, out=out)
+        if mask is not None:
+            product(past.T, hidden, out, out)
+        return visible, hidden + of_drives
 
-    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+    def step(self, parameters: Arrays, state: Array, inputs: Array, biases: Biases) -> Biases:
         # Added as `unroll` adds it, so that a stream gets the same bits as a batch.
-        visible, hidden = biases
-        return visible, hidden + product(state, parameters["past_hidden_hidden"].flatten(0, 1))
+        return biases[0], biases[1] + product(state, as_matrix(parameters[_HIDDEN_LINKS]))
 
-    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
+    def advance(
+        self, parameters: Arrays, state: Array, frame: Array, inputs: Array, hidden: Array
+    ) -> Array:
         return _push(state, hidden)
 
 
@@ -250,27 +309,41 @@ class Recurrent(History):
             "cell_bias": Spec((1, n_gates)),
         }
 
-    def start(self, parameters: Named) -> Tensor:
-        return parameters[MEAN].new_zeros(1, self.size * (1 if self.cell == "gru" else 2))
+    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+        return parameters[MEAN].new_zeros(n_sequences, self.size * (1 if self.cell == "gru" else 2))
 
-    def _trace(self, parameters: Named, state: Tensor, stretch: Stretch) -> recurrence.Trace:
-        frames, inputs = stretch[:2]
-        seen = torch.cat([frames, inputs], 2) if inputs.shape[2] else frames
-        drives = product(seen.flatten(0, 1), parameters["cell_input"], parameters["cell_bias"])
-        cell = recurrence.gru if self.cell == "gru" else recurrence.lstm
-        return recurrence.recur(
-            cell, drives.unflatten(0, (len(state), -1)), parameters["cell_state"], state
-        )
+    def _trace(
+        self, parameters: Arrays, state: Array, frames: Array, inputs: Array
+    ) -> tuple[recurrence.Trace, Array]:
+        seen = join([frames, as_matrix(inputs)]) if inputs.shape[-1] else frames
+        drives = product(seen, parameters["cell_input"], parameters["cell_bias"])
+        cell = recurrence.CELLS[self.cell]
+        return recurrence.recur(cell, drives, parameters["cell_state"], state), seen
 
     def unroll(
-        self, parameters: Named, state: Tensor, stretch: Stretch, biases: Biases
-    ) -> tuple[Biases, Tensor]:
-        trace = self._trace(parameters, state, stretch)
-        outputs = _drop(torch.stack(trace.read, 1), self.dropout, stretch.generator)
-        return _read("recurrent", parameters, outputs, biases), trace.last_state
+        self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
+    ) -> Unrolled:
+        trace, seen = self._trace(parameters, state, as_matrix(stretch.frames), stretch.inputs)
+        outputs, mask = _drop(trace.read, self.dropout, stretch.generator)
+        biases = _read("recurrent", parameters, outputs, biases)
+        return Unrolled(biases, trace.last_state, (trace, seen, outputs, mask))
 
-    def step(self, parameters: Named, state: Tensor, inputs: Tensor, biases: Biases) -> Biases:
+    def backward(self, parameters: Arrays, kept: Any, slopes: Biases, gradient: Arrays) -> Biases:
+        trace, seen, outputs, mask = kept
+        of_read = product(slopes[0], parameters["recurrent_visible"].T)
+        product(slopes[1], parameters["recurrent_hidden"].T, of_read, of_read)
+        of_read = of_read if mask is None else of_read * mask
+        cell, weights = recurrence.CELLS[self.cell], parameters["cell_state"]
+        of_drives, of_recurrent = recurrence.retrace(cell, trace, weights, of_read, None)
+        product(trace.read.T, of_recurrent, out=gradient["cell_state"])
+        product(seen.T, of_drives, out=gradient["cell_input"])
+        gradient["cell_bias"][:] = of_drives.sum(0)
+        return _unread("recurrent", outputs, slopes, gradient)
+
+    def step(self, parameters: Arrays, state: Array, inputs: Array, biases: Biases) -> Biases:
         return _read("recurrent", parameters, state[:, : self.size], biases)
 
-    def advance(self, parameters: Named, state: Tensor, stretch: Stretch, hidden: Tensor) -> Tensor:
-        return self._trace(parameters, state, stretch).last_state
+    def advance(
+        self, parameters: Arrays, state: Array, frame: Array, inputs: Array, hidden: Array
+    ) -> Array:
+        return self._trace(parameters, state, frame, inputs)[0].last_state

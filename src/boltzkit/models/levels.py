@@ -5,15 +5,16 @@ feeds the hidden units alone. States have the shape (sequence, time, unit); a ro
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self, final
 
 import torch
 from torch import Tensor
 
-from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.kernels.tensors import product
+from boltzkit.machine import HIDDEN, VISIBLE, Layer, Machine
 from boltzkit.models.causal import Causal, Filter, State
-from boltzkit.models.histories import HiddenLags, Stretch
+from boltzkit.models.histories import Stretch
 from boltzkit.models.rbm import LOG_SCALE, WEIGHTS, Named, Restricted
 from boltzkit.models.windowed import Windowed
 
@@ -38,9 +39,9 @@ def as_rows(states: Tensor, machine: Machine, layer: int = VISIBLE) -> Tensor:
 
 def law_below(machine: Machine, above: Tensor) -> Machine:
     """The visible layer of `machine` alone, given its hidden one."""
-    field = machine.field(VISIBLE, [None, as_rows(above, machine, HIDDEN)])
+    bias = machine.field(VISIBLE, [None, as_rows(above, machine, HIDDEN)])
     lateral = tuple(coupling for coupling in machine.couplings if coupling.upper == VISIBLE)
-    return Machine((replace(machine.layers[VISIBLE], bias=field),), lateral, machine.whitening)
+    return Machine((replace(machine.layers[VISIBLE], bias=bias),), lateral, machine.whitening)
 
 
 @dataclass(frozen=True)
@@ -51,30 +52,30 @@ class Level:
     parameters: Named
     number: int
 
-    def _machine(self, parameters: Named, below: Tensor, side: int | None = None) -> Machine:
-        """With a `side`, only that layer's field need be right."""
-        if isinstance(self.model, Windowed):
-            model = replace(self.model, lateral_order=0) if side == HIDDEN else self.model
-            return model.machine(parameters, below.shape[1])
-        return frame_of(self.model).machine(parameters)
-
-    def _recognition(self) -> Named:
-        own = {
-            **self.parameters,
-            WEIGHTS: self.parameters.get(RECOGNITION, self.parameters[WEIGHTS]),
-        }
+    def _parameters(self, side: int | None) -> Named:
+        """The hidden side's are recognition's."""
+        own = self.parameters
+        if side != HIDDEN:
+            return own
+        own = {**own, WEIGHTS: own.get(RECOGNITION, own[WEIGHTS])}
         return own | ({LOG_SCALE: own[LOG_SCALE].detach()} if LOG_SCALE in own else {})
 
     def machine(self, below: Tensor, side: int | None = None) -> Machine:
-        """Both layers, for frames whose past, or whose number, is as in `below`."""
-        return self._machine(self.parameters, below, side)
+        """Both layers, for frames whose past, or whose number, is as in `below`.
+
+        With a `side`, only that layer's field need be right.
+        """
+        if isinstance(self.model, Windowed):
+            model = replace(self.model, lateral_order=0) if side == HIDDEN else self.model
+            return model.machine(self._parameters(side), below.shape[1])
+        return frame_of(self.model).machine(self._parameters(side))
 
     def generator(self, above: Tensor, below: Tensor) -> Machine:
         return law_below(self.machine(below, VISIBLE), above)
 
     def guess(self, below: Tensor) -> Tensor:
         """Recognition's fields for the layer above, whose units it takes to be independent."""
-        machine = self._machine(self._recognition(), below, HIDDEN)
+        machine = self.machine(below, HIDDEN)
         fields = machine.drive(as_rows(below, machine))
         return fields.view(len(below), -1, frame_of(self.model).n_hidden)
 
@@ -102,43 +103,50 @@ class CausalLevel(Level):
     model: Causal
     inputs: Tensor | None = None
     state: State | None = None
+    # Copies for other sequences share these, so other parameters need a level of their own.
+    _filters: dict[int | None, Filter] = field(default_factory=dict)
 
-    def filter(self, parameters: Named, side: int | None = None) -> Filter:
-        model, unused = self.model, () if side is None else (("_hidden", "_visible")[side],)
-        if side == VISIBLE:
-            histories = tuple(h for h in model.histories if not isinstance(h, HiddenLags))
-            model = replace(model, histories=histories)
-        return Filter(model, {k: v for k, v in parameters.items() if not k.endswith(unused)})
+    def filter(self, side: int | None = None) -> Filter:
+        if side not in self._filters:
+            self._filters[side] = Filter(self.model, self._parameters(side), side)
+        return self._filters[side]
 
     def start(self, n_sequences: int) -> State:
-        return self.state or self.filter(self.parameters).start(n_sequences)
+        return self.state or self.filter(HIDDEN).start(n_sequences)
 
     def known(self, n_sequences: int, n_frames: int) -> Tensor:
         if self.inputs is None:
             return self.parameters[WEIGHTS].new_zeros(n_sequences, n_frames, 0)
         return self.inputs[:, :n_frames]
 
-    def _unroll(self, parameters: Named, below: Tensor, side: int | None) -> tuple[Machine, State]:
+    def _unroll(self, below: Tensor, side: int | None) -> tuple[Machine, State]:
         stretch = Stretch(below, self.known(*below.shape[:2]))
-        return self.filter(parameters, side).unroll(self.start(len(below)), stretch)
+        return self.filter(side).unroll(self.start(len(below)), stretch)
 
-    def _machine(self, parameters: Named, below: Tensor, side: int | None = None) -> Machine:
-        return self._unroll(parameters, below, side)[0]
+    def machine(self, below: Tensor, side: int | None = None) -> Machine:
+        return self._unroll(below, side)[0]
+
+    def next_machine(self, n_sequences: int, side: int | None = None) -> Machine:
+        known = self.known(n_sequences, 1)[:, 0]
+        return self.filter(side).next_machine(self.start(n_sequences), known)
 
     def descend(self, above: Tensor, n_frames: int, draw: Draw) -> Tensor:
-        model, state = self.filter(self.parameters, VISIBLE), self.start(len(above))
-        frames = []
-        for time, known in enumerate(self.known(len(above), n_frames).unbind(1)):
-            law = law_below(model.next_machine(state, known), above[:, time])
-            frames.append(draw(law, slice(time, time + 1)))
-            state = model.advance(state, frames[-1], known, above[:, time])
+        model, state, frames = self.filter(VISIBLE), self.start(len(above)), []
+        drives = product(above.flatten(0, 1), self.parameters[WEIGHTS].T)
+        steps = self.known(len(above), n_frames), drives.unflatten(0, (len(above), -1))
+        for time, (known, drive) in enumerate(zip(*(s.unbind(1) for s in steps), strict=True)):
+            machine = model.next_machine(state, known)
+            layer = Layer(self.model.frame.visible, machine.layers[VISIBLE].bias + drive)
+            frames.append(draw(Machine((layer,), (), machine.whitening), slice(time, time + 1)))
+            state = model.advance(state, frames[-1], known, None)
         return torch.stack(frames, 1)
 
-    def after(self, below: Tensor) -> Self:
-        """Ready for the frames that follow these."""
-        state = self._unroll(self._recognition(), below, HIDDEN)[1]
+    def follow(self, below: Tensor) -> tuple[Self, Tensor]:
+        """The level, ready for the frames after these, and recognition's means above them."""
+        machine, state = self._unroll(below, HIDDEN)
         inputs = None if self.inputs is None else self.inputs[:, below.shape[1] :]
-        return replace(self, inputs=inputs, state=[part.clone() for part in state])
+        means = machine.infer(below.flatten(0, 1)).view(*below.shape[:2], -1)
+        return replace(self, inputs=inputs, state=state), means
 
     def given(self, inputs: Tensor) -> Self:
         return replace(self, inputs=inputs)

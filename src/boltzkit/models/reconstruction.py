@@ -7,9 +7,9 @@ from torch import Tensor
 
 from boltzkit.inference import denoising, laws
 from boltzkit.inference.keys import generator_on
-from boltzkit.machine import Machine
-from boltzkit.models.foresight import foresee
-from boltzkit.models.levels import Draw, frame_of
+from boltzkit.machine import HIDDEN, VISIBLE, Machine
+from boltzkit.models.foresight import Foresight
+from boltzkit.models.levels import Draw, frame_of, law_below
 from boltzkit.models.stack import Stack
 from boltzkit.units import Bernoulli
 
@@ -27,12 +27,15 @@ def reconstruct(stack: Stack, data: Tensor, last: Draw) -> Tensor:
 
 def _around(data: Tensor, choose: Callable[[Machine], Tensor]) -> Draw:
     """Keeps the values of `data`, and lets `choose` give states for its gaps."""
+    is_known = ~data.isnan()
+    is_whole = is_known.all(2).all(0).tolist()
 
     def draw(law: Machine, times: slice) -> Tensor:
-        values = data[:, times].flatten(1)
-        known = ~values.isnan()
-        if known.all():
+        values, known = data[:, times].flatten(1), is_known[:, times].flatten(1)
+        if all(is_whole[times]):
             return values
+        if not law.couplings and isinstance(law.layers[VISIBLE].units, Bernoulli):
+            return values.where(known, choose(law))
         clamped = law.clamp(values, known)
         return values.where(known, clamped.complete(choose(clamped.machine)))
 
@@ -40,17 +43,20 @@ def _around(data: Tensor, choose: Callable[[Machine], Tensor]) -> Draw:
 
 
 def _fill_forward(stack: Stack, data: Tensor, key: int) -> Tensor:
-    filled, done = data.clone(), 0
+    filled, done, foresight = data.clone(), 0, Foresight(key)
     for time in data.sum((0, 2)).isnan().nonzero()[:, 0].tolist():
         if time > done:
-            stack, done = stack.after(stack.ascend(filled[:, done:time])), time
-        frame = data[:, time : time + 1]
-        whole = frame.where(~frame.isnan(), foresee(stack, frame.nan_to_num(), key)[1][:, None])
-        is_blank = frame.isnan().all(2, keepdim=True)
+            stack, done = stack.follow(filled[:, done:time])[0], time
+        frame, (first, *_) = data[:, time : time + 1], stack.causal_levels
+        machines, is_gap = stack.next_machines(len(data)), frame[:, 0].isnan()
+        whole = foresight.means(machines).where(is_gap, frame[:, 0])
+        is_blank, keep = is_gap.all(1, keepdim=True), _around(frame, laws.mean)
+        up = first.next_machine(len(data), HIDDEN)
         for _ in range(0 if is_blank.all() else _FRAME_ROUNDS):
-            better = reconstruct(stack.up_to(1), whole, _around(frame, laws.mean))
-            whole = whole.where(is_blank, better)
-        filled[:, time : time + 1] = whole
+            whole = whole.where(
+                is_blank, keep(law_below(machines[0], up.infer(whole)), slice(None))
+            )
+        filled[:, time] = whole
     return filled
 
 
@@ -61,8 +67,9 @@ def fill(stack: Stack, data: Tensor, key: int, n_rounds: int = _FILLING_ROUNDS) 
     if stack.is_causal:
         return _fill_forward(stack, data, key)
     filled = data.where(~data.isnan(), data.nanmean(1, keepdim=True).nan_to_num())
+    keep = _around(data, laws.mean)
     for _ in range(n_rounds):
-        filled = reconstruct(stack, filled, _around(data, laws.mean))
+        filled = reconstruct(stack, filled, keep)
     return filled
 
 
@@ -88,21 +95,21 @@ def denoise(stack: Stack, observed: Tensor, key: int) -> Tensor:
         clean = reconstruct(stack, clean, _mean)
     start = clean
 
-    def attempt(rates: denoising.Rates) -> Tensor:
+    def attempt(rates: denoising.Rates, times: int) -> Tensor:
         nonlocal clean
-        sums = []
+        rows, sums = torch.arange(len(start)).repeat(times), []
+        own, clean, noisy = stack.take(rows), start[rows], observed[rows]
 
-        def explain(law: Machine, times: slice) -> Tensor:
-            seen = observed[:, times].flatten(1)
-            field = laws.settled_field(law, lambda f: denoising.explain(f, seen, rates)[0])
-            values, own = denoising.judge(field, seen, rates)
-            sums.append(own)
+        def explain(law: Machine, frames: slice) -> Tensor:
+            seen = noisy[:, frames].flatten(1)
+            field = laws.settled_field(law, lambda f: denoising.explain(f, seen, rates))
+            values, counts = denoising.judge(field, seen, rates)
+            sums.append(counts)
             return values
 
-        clean = start
         for _ in range(_DENOISING_ROUNDS):
             sums.clear()
-            clean = reconstruct(stack, clean, explain)
+            clean = reconstruct(own, clean, explain)
         return torch.stack(sums).sum(0)
 
     denoising.with_learned_rates(attempt, observed)

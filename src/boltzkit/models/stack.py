@@ -6,11 +6,13 @@ A path has the state below each level, as (sequence, time, unit). Its first is d
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.causal import Causal
 from boltzkit.models.levels import (
     RECOGNITION,
@@ -44,7 +46,7 @@ class Stack:
     def n_hidden(self) -> int:
         return frame_of(self.top.model).n_hidden
 
-    def up_to(self, layer: int) -> Self:
+    def up_to(self, layer: int | None) -> Self:
         return replace(self, levels=self.levels[:layer])
 
     def lengths(self, n_frames: int) -> list[int]:
@@ -79,14 +81,34 @@ class Stack:
         return replace(self, levels=tuple(level.take(rows) for level in self.levels))
 
     @property
-    def is_causal(self) -> bool:
-        return all(isinstance(level, CausalLevel) for level in self.levels)
+    def causal_levels(self) -> list[CausalLevel]:
+        return [level for level in self.levels if isinstance(level, CausalLevel)]
 
-    def after(self, path: Path) -> Self:
-        """A causal stack, ready for the frames that follow."""
-        causal = (level for level in self.levels if isinstance(level, CausalLevel))
-        levels = (level.after(below) for level, below in zip(causal, path, strict=True))
-        return replace(self, levels=tuple(levels))
+    @property
+    def is_causal(self) -> bool:
+        return len(self.causal_levels) == len(self.levels)
+
+    def machines(self, data: Tensor) -> list[Machine]:
+        """Of a causal stack's levels, for each frame, given recognition's means before it."""
+        *lower, (top, highest) = zip(self.levels, self.ascend(data), strict=True)
+        return [*(level.machine(below, VISIBLE) for level, below in lower), top.machine(highest)]
+
+    def next_machines(self, n_sequences: int) -> list[Machine]:
+        """`machines` for the next frame alone."""
+        *lower, top = self.causal_levels
+        below = (level.next_machine(n_sequences, VISIBLE) for level in lower)
+        return [*below, top.next_machine(n_sequences)]
+
+    def follow(self, data: Tensor, path: Path | None = None) -> tuple[Self, Tensor]:
+        """A causal stack, ready for the frames after a `path` or else recognition's means.
+
+        Also the means of the top's hidden layer.
+        """
+        levels = []
+        for k, level in enumerate(self.causal_levels):
+            after, data = level.follow(data if path is None else path[k])
+            levels.append(after)
+        return replace(self, levels=tuple(levels)), data
 
 
 @dataclass(frozen=True)
@@ -104,7 +126,7 @@ class Stacked:
     def frame(self) -> Restricted:
         return frame_of(self.models[0])
 
-    @property
+    @cached_property
     def widths(self) -> tuple[int, ...]:
         return self.frame.n_visible, *(frame_of(model).n_hidden for model in self.models)
 
@@ -116,6 +138,10 @@ class Stacked:
     def shared(self) -> int | None:
         """The number of the model that is repeated."""
         return len(self.models) - 1 if self.is_recursive else None
+
+    @cached_property
+    def _names(self) -> dict[int, list[str]]:
+        return {k: list(self._level_specs(k)) for k in range(1, len(self.models) + 1)}
 
     def _level_specs(self, number: int) -> dict[str, Spec]:
         specs = self.models[number - 1].specs()
@@ -139,7 +165,7 @@ class Stacked:
         return [
             numbered(name, k)
             for k in range(1, len(self.models))
-            for name in self._level_specs(k)
+            for name in self._names[k]
             if name in (RECOGNITION, HIDDEN_BIAS, f"{WEIGHTS}_edge") or name.endswith("_hidden")
         ]
 
@@ -167,7 +193,7 @@ class Stacked:
         levels = []
         for k in self.route(n_frames):
             model = self.models[k - 1]
-            own = {name: parameters[numbered(name, k)] for name in self._level_specs(k)}
+            own = {name: parameters[numbered(name, k)] for name in self._names[k]}
             is_causal = isinstance(model, Causal)
             levels.append((CausalLevel if is_causal else Level)(model, own, k))  # type: ignore[arg-type]
         return Stack(tuple(levels))

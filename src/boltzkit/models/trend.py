@@ -4,11 +4,14 @@ Smooth series can be predicted to a hundredth of their spread, which least squar
 and gradient steps hardly ever.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import torch
+import numpy as np
 from torch import Tensor
 
+from boltzkit.models.arrays import Array, join, product, slide, zeros
+from boltzkit.models.histories import Arrays
 from boltzkit.models.parameters import Spec
 from boltzkit.models.rbm import Named
 from boltzkit.units.whitening import Whitening, staged_product
@@ -30,21 +33,29 @@ class Trend:
         shape = self.order + 1, self.order * self.n_reals + n_inputs + 1, self.n_reals
         return {TREND: Spec(shape, is_fixed=True)}
 
-    def start(self, parameters: Named) -> Tensor:
-        return parameters[TREND].new_zeros(1, self.order * self.n_reals + 1)
+    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+        return parameters[TREND].new_zeros(n_sequences, self.order * self.n_reals + 1)
 
     def shift(
-        self, parameters: Named, whitening: Whitening, states: Tensor, inputs: Tensor
-    ) -> Whitening:
+        self, parameters: Arrays, whitening: Whitening, states: Array, inputs: Array,
+        as_tensor: Callable[[Array], Tensor],
+    ) -> Whitening:  # fmt: skip
         """`whitening` for the frame that follows each of `states`."""
-        stages = states[:, -1:].long()
-        known = torch.cat([states[:, :-1], inputs, torch.ones_like(states[:, -1:])], 1)
-        shift = staged_product(known, parameters[TREND], stages)
+        stages, weights = states[:, -1:], parameters[TREND]
+        known = join([states[:, :-1], inputs, zeros(states, len(states), 1) + 1])
+        if isinstance(stages, np.ndarray) and stages.min() == self.order:
+            return replace(whitening, shift=as_tensor(product(known, weights[-1])))
+        stages = as_tensor(stages).long()
+        shift = staged_product(as_tensor(known), as_tensor(weights), stages)
         return replace(whitening, shift=shift, stages=stages)
 
-    def states(self, state: Tensor, reals: Tensor) -> Tensor:
+    def advance(self, state: Array, reals: Array) -> Array:
+        stages = state[:, -1:]
+        return join([state[:, self.n_reals : -1], reals, stages + (stages < self.order)])
+
+    def unroll(self, state: Array, reals: Array) -> tuple[Array, Array]:
         """The state before each frame of `reals`, which is (sequence, time, column), and after."""
-        joined = torch.cat([state[:, :-1], reals.flatten(1)], 1)
-        lags = joined.unfold(1, self.order * self.n_reals, self.n_reals)
-        stages = state[:, -1:] + torch.arange(lags.shape[1], device=state.device)
-        return torch.cat([lags, stages.clamp(max=self.order)[:, :, None]], 2)
+        lags, last = slide(state[:, :-1], reals.reshape(len(reals), -1), self.n_reals)
+        times = (zeros(state, 1, reals.shape[1] + 1) + 1).cumsum(1) - 1
+        stages = (state[:, -1:] + times).clip(max=self.order)
+        return join([lags, stages[:, :-1].reshape(-1, 1)]), join([last, stages[:, -1:]])

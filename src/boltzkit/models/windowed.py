@@ -1,5 +1,6 @@
 """The windowed RBM (thesis 5.1) and its multigrid form (5.4)."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,6 +23,21 @@ from boltzkit.models.rbm import (
 )
 
 LATERAL = "lateral"
+_EVERY_FRAME, _LONGEST_KEPT = Fraction(1), 1024
+
+
+def _sources(
+    n_frames: int, stride: Fraction, lags: range, device: torch.device, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """A `Window`'s table, and ones where it lacks a frame."""
+    ends = torch.arange(1, math.ceil(n_frames / stride) + 1, device=device)
+    anchors = (ends * stride.numerator - 1) // stride.denominator
+    sources = anchors[:, None] - torch.arange(lags.start, lags.stop, device=device)
+    is_outside = (sources < 0) | (sources >= n_frames)
+    return sources.masked_fill(is_outside, n_frames), is_outside.to(dtype)
+
+
+_kept_sources = functools.lru_cache(maxsize=256)(_sources)
 
 
 @dataclass(frozen=True)
@@ -58,28 +74,24 @@ class Windowed:
             limit_gain(lateral, room / (2 * math.sqrt(self.lateral_order)))
 
     def n_hidden_frames(self, n_frames: int) -> int:
-        return math.ceil(n_frames / self.stride)
+        return -(-n_frames * self.stride.denominator // self.stride.numerator)
 
     def machine(self, parameters: Mapping[str, Tensor], n_frames: int) -> Machine:
-        device = parameters[WEIGHTS].device
-        couplings: list[Coupling] = []
+        like, couplings = parameters[WEIGHTS], list[Coupling]()
+        # Tables are kept on the CPU alone, for a recorded CUDA graph could outlive them.
+        find = _kept_sources if like.is_cpu and n_frames <= _LONGEST_KEPT else _sources
 
-        def join(name: str, upper: int, anchors: Tensor, first_lag: int, bias: Tensor) -> Tensor:
-            sources = (
-                anchors[:, None] - first_lag - torch.arange(len(parameters[name]), device=device)
-            )
-            is_outside = (sources < 0) | (sources >= n_frames)
-            sources = sources.masked_fill(is_outside, n_frames)
+        def join(name: str, upper: int, stride: Fraction, lags: range, bias: Tensor) -> Tensor:
+            sources, is_outside = find(n_frames, stride, lags, like.device, like.dtype)
             couplings.append(Window(parameters[name], VISIBLE, upper, sources, n_frames))
-            return product(is_outside.to(bias.dtype), parameters[f"{name}_edge"], bias)
+            return product(is_outside, parameters[f"{name}_edge"], bias)
 
-        ends = torch.arange(1, self.n_hidden_frames(n_frames) + 1, device=device)
-        anchors = (ends * self.stride.numerator - 1) // self.stride.denominator
-        hidden = join(WEIGHTS, HIDDEN, anchors, 0, parameters[HIDDEN_BIAS])
-        visible = parameters[VISIBLE_BIAS].expand(n_frames, -1)
+        hidden = join(WEIGHTS, HIDDEN, self.stride, range(self.order + 1), parameters[HIDDEN_BIAS])
         if self.lateral_order:
-            times = torch.arange(n_frames, device=device)
-            visible = join(LATERAL, VISIBLE, times, 1, parameters[VISIBLE_BIAS])
+            lags = range(1, self.lateral_order + 1)
+            visible = join(LATERAL, VISIBLE, _EVERY_FRAME, lags, parameters[VISIBLE_BIAS])
+        else:
+            visible = parameters[VISIBLE_BIAS].expand(n_frames, -1)
         parts = (self.frame.visible, visible), (self.frame.hidden, hidden)
         layers = tuple(Layer(units, bias.reshape(1, -1), len(bias)) for units, bias in parts)
         return Machine(layers, tuple(couplings), self.frame.whitening(parameters))

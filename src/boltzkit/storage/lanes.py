@@ -110,25 +110,32 @@ class Lanes:
                 start, length, n_context = runs[number]
                 yield _Run(data, start, length, n_context, (key, epoch, number))
 
-    def _frames_of(self, run: _Run, first: int, last: int) -> Block:
-        if self.augment is None:
-            return run.data.frames.take(slice(run.start + first, run.start + last))
+    def _augmented(self, run: _Run) -> Block:
         if run.augmented is None:
             whole = run.data.frames.take(slice(run.start, run.start + run.length))
+            assert self.augment is not None
             run.augmented = self.augment(whole, np.random.default_rng(run.seed))
-        return run.augmented[first:last]
+        return run.augmented
 
     def _cut_windows(self, lanes: list[_Run]) -> Windows:
-        lengths = np.array([min(self.window, run.length - run.done) for run in lanes])
+        table = [(run.start, run.length, run.done, run.n_context) for run in lanes]
+        starts, lengths, done, n_context = np.array(table).T
+        lengths = np.minimum(lengths - done, self.window)
+        exists = np.arange(lengths.max()) < lengths[:, None]
         frames, inputs = (
-            np.zeros((len(lanes), lengths.max(), width), np.float32)
+            np.zeros((*exists.shape, width), np.float32)
             for width in (self.data.frames.width, self.data.inputs.shape[1])
         )
-        for lane, (run, length) in enumerate(zip(lanes, lengths.tolist(), strict=True)):
-            frames[lane, :length] = self._frames_of(run, run.done, run.done + length)
+        # Lanes may be in different epochs, which have different data if it is fresh.
+        for data in {run.data for run in lanes}:
+            own = exists & np.array([[run.data is data] for run in lanes])
+            places = ((starts + done)[:, None] + np.arange(exists.shape[1]))[own]
+            if self.augment is None:
+                frames[own] = data.frames.take(places)
             if inputs.size:
-                inputs[lane, :length] = run.data.inputs[run.start + run.done :][:length]
-        done, n_context = np.array([(run.done, run.n_context) for run in lanes]).T
+                inputs[own] = data.inputs[places]
+        for lane, run in enumerate(lanes if self.augment else ()):
+            frames[lane, : lengths[lane]] = self._augmented(run)[run.done :][: lengths[lane]]
         return Windows(frames, inputs, lengths, done == 0, n_context - done)
 
     def batches(self, batch_size: int, key: int, start: int) -> Iterator[Windows]:

@@ -1,0 +1,64 @@
+"""Operations on tensors and on NumPy arrays alike.
+
+An operation costs PyTorch several microseconds, which is most of what a frame takes. So histories
+are written over either, and get arrays wherever the kernels apply and autograd is not needed.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from boltzkit.kernels import tensors
+from boltzkit.kernels.product import multiply
+
+type Array = Any
+
+
+def product(left: Array, right: Array, bias: Array = None, out: Array = None) -> Array:
+    """`left @ right + bias`. Arrays may go into `out`."""
+    if not isinstance(left, np.ndarray):
+        return tensors.product(left, right, bias)
+    out = np.empty((len(left), right.shape[1]), np.float32) if out is None else out
+    if bias is None:
+        multiply(left, right, out)
+    else:
+        multiply(left, right, out, bias)
+    return out
+
+
+def join(parts: Sequence[Array]) -> Array:
+    """Side by side."""
+    return (
+        np.concatenate(parts, 1) if isinstance(parts[0], np.ndarray) else torch.cat(list(parts), 1)
+    )
+
+
+def zeros(like: Array, *shape: int) -> Array:
+    return np.zeros(shape, np.float32) if isinstance(like, np.ndarray) else like.new_zeros(shape)
+
+
+def as_matrix(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1])
+
+
+def slide(state: Array, new: Array, step: int) -> tuple[Array, Array]:
+    """Move each row of `state` on through its row of `new`, `step` columns at a time.
+
+    Returns the window that each step meets, a row for each, and the last window.
+    """
+    width, joined = state.shape[1], join([state, new])
+    if isinstance(state, np.ndarray):
+        shape, strides = (len(state), new.shape[1] // step, width), (joined.strides[0], 4 * step, 4)
+        windows = np.ndarray(shape, np.float32, joined, 0, strides)
+    else:
+        windows = joined.unfold(1, width, step)[:, :-1]
+    return as_matrix(windows), joined[:, -width:]
+
+
+def dropout_mask(like: Array, share: float, generator: torch.Generator) -> Array:
+    is_array = isinstance(like, np.ndarray)
+    noise = torch.empty(like.shape, dtype=torch.float32) if is_array else like.new_empty(like.shape)
+    mask = noise.uniform_(generator=generator).ge_(share).div_(1 - share)
+    return mask.numpy() if is_array else mask
