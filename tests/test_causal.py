@@ -200,9 +200,10 @@ def test_no_method_looks_ahead(wide):
 
 
 def test_a_sequence_gets_the_same_alone_and_in_a_batch(wide, monkeypatch):
-    sequences = [bits(n, 24, seed=n) for n in (0, 1, 3, 400, 300)]
+    """Alone, the longest is also cut into several blocks."""
+    sequences = [bits(n, 24, seed=n) for n in (0, 1, 3, 40, 30)]
     together = {method: getattr(wide, method)(sequences) for method in METHODS[:3]}
-    monkeypatch.setattr(frames_module, "_BLOCK_CELLS", 44 * 64)
+    monkeypatch.setattr(frames_module, "_BLOCK_CELLS", 44 * 16)
     for method, results in together.items():
         for sequence, result in zip(sequences[:4], results, strict=False):
             np.testing.assert_allclose(getattr(wide, method)([sequence])[0], result, atol=1e-4)

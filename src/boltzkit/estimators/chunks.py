@@ -20,6 +20,15 @@ ENOUGH_ROWS = 1000
 _MOST_MISFITS = 0.02
 
 
+def join_arrays(arrays: list[Any]) -> Any:
+    """One below another, in the shape of the first. It is sparse, or else masked, if any is."""
+    if any(map(sparse.issparse, arrays)):
+        rows = (a if sparse.issparse(a) else dense(a).reshape(len(a), -1) for a in arrays)
+        return sparse.vstack([sparse.csr_array(part) for part in rows], "csr")
+    concatenate = np.ma.concatenate if any(map(np.ma.isMaskedArray, arrays)) else np.concatenate
+    return concatenate([array.reshape(len(array), *arrays[0].shape[1:]) for array in arrays])
+
+
 def _stack(parts: list[Any]) -> Any:
     """A copy, because callers often fill one buffer again and again."""
     if all(as_frame(part) is not None for part in parts):
@@ -27,10 +36,8 @@ def _stack(parts: list[Any]) -> Any:
         if len({frozenset(frame.columns) for frame in frames}) > 1:  # Matched by position.
             frames = [frame.set_axis(frames[0].columns, axis=1) for frame in frames]
         return to_kind(frame_kind(parts[0]), join_frames(frames).copy())
-    arrays = [as_cells(part) for part in parts]
-    if any(map(sparse.issparse, arrays)):
-        return sparse.vstack([sparse.csr_array(array) for array in arrays], "csr").copy()
-    return np.concatenate([dense(a).reshape(len(a), *arrays[0].shape[1:]) for a in arrays])
+    joined = join_arrays([as_cells(part) for part in parts])
+    return joined.copy() if sparse.issparse(joined) else dense(joined)
 
 
 @dataclass(frozen=True)

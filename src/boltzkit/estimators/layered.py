@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
@@ -26,6 +26,12 @@ from boltzkit.units import HIDDEN_UNITS
 # A full covariance costs the square of the columns a row, and a row with gaps the cube.
 _MOST_CORRELATED, _MOST_WITH_GAPS = 1024, 256
 _MOST_ASKED = 8192
+
+
+def time_shares(n_weights: ArrayLike, total: float) -> NDArray[np.float64]:
+    """Larger levels of a deep model get more of the time, though not in proportion."""
+    sizes = np.sqrt(n_weights, dtype=np.float64)
+    return np.asarray(total * sizes / sizes.sum())
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -237,13 +243,18 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         self._assign(self.intercept_hidden_, values)
 
     @property
+    def _widths(self) -> tuple[int, ...]:
+        """Of the hidden layers of a fitted deep model, and empty for any other."""
+        return tuple(getattr(self._model, "widths", ())[1:])
+
+    @property
     def _n_features_out(self) -> int:
-        return len(self.intercept_hidden_)
+        return int(self._widths[-1]) if self._widths else len(self.intercept_hidden_)
 
     def _facts(self) -> dict[str, Any]:
         return {
             "n_features": self.n_features_in_,
-            "n_components": self._n_features_out,
+            "n_components": self._widths or self._n_features_out,
             "visible": self.visible_,
             "shape": self._coding.shape,
             "columns": self._coding.columns,

@@ -127,16 +127,17 @@ class SequenceEstimator(LayeredEstimator):
 
     def _view[View](self, name: object, build: Callable[[], View]) -> View:
         """What `build` makes of the parameters, kept for as long as it shares their memory."""
-        owners = self._model, self.device, *self.parameters_.values()
+        arrays = self.parameters_.values()
+        owners = self._model, self._key, self.device, *arrays
         before, views = _VIEWS.get(self, ((), {}))
         if list(map(id, before)) != list(map(id, owners)):
             views = {}
-            is_shared = all(a.dtype == np.float32 and a.flags.carray for a in owners[2:])
+            is_shared = all(a.dtype == np.float32 and a.flags.carray for a in arrays)
             if is_shared and self._device().type == "cpu":
                 _VIEWS[self] = owners, views
         if name not in views:
             views[name] = build()
-        return views[name]  # type: ignore[no-any-return]
+        return views[name]
 
     def _as_frames(self, form: Form, values: Block) -> Any:
         """Visible values, in the user's units and in the form that went in."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boltzkit.estimators import sources
+from boltzkit.estimators.chunks import join_arrays
 from boltzkit.estimators.containers import (
     as_array,
     as_cells,
@@ -102,16 +103,7 @@ def _join(parts: list[Any], name: str) -> Any:
                 f"{name}[{number}] has frames of the shape {array.shape[1:]}, but {name}[{first}] "
                 f"has {arrays[first].shape[1:]}."
             )
-    if any(hasattr(array, "tocsr") for array in arrays.values()):
-        from scipy import sparse
-
-        plain = (
-            np.ma.filled(a.astype(float), np.nan) if np.ma.isMaskedArray(a) else a
-            for a in arrays.values()
-        )
-        return sparse.vstack([sparse.csr_array(array) for array in plain], "csr")
-    is_masked = any(np.ma.isMaskedArray(array) for array in arrays.values())
-    return (np.ma.concatenate if is_masked else np.concatenate)(list(arrays.values()))
+    return join_arrays(list(arrays.values()))
 
 
 def read_form(data: Any, lengths: Any = None, name: str = "X") -> Form:

@@ -167,13 +167,6 @@ class StackEstimator(Forecaster):
         learn = super().partial_fit if self.__sklearn_is_fitted__() else self.fit
         return learn(X, y, lengths=lengths, inputs=inputs)
 
-    @property
-    def _n_features_out(self) -> int:
-        return int(self._model.widths[-1])
-
-    def _facts(self) -> dict[str, Any]:
-        return super()._facts() | {"n_components": self._model.widths[1:]}
-
     def _walk(self, layer: int | None = None) -> StackWalk:
         return self._view(layer, lambda: StackWalk(self._model, self._tensors(), self._key, layer))
 

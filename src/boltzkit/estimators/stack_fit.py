@@ -5,12 +5,13 @@ docs/deep.md gives the reason for each number.
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from boltzkit.estimators.base import Job, Part
 from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.layered import time_shares
 from boltzkit.estimators.sequence_base import SequenceEstimator
 from boltzkit.estimators.sequence_fit import Supply
 from boltzkit.fitting import thesis
@@ -65,19 +66,13 @@ def _upper_part(
     return Part(job.task, split, job.settings, prepare)
 
 
-def _shares(task: StackTask, numbers: list[int], total: float) -> Any:
-    """Levels with more work get more of the time, though not in proportion."""
-    models = [task.model.models[number - 1] for number in numbers]
-    sizes = np.sqrt([sum(spec.size for spec in model.specs().values()) for model in models])
-    return total * sizes / sizes.sum()
-
-
 def _greedy_parts(
     model: StackEstimator, coding: Coding, task: StackTask, supply: Supply, total: float
 ) -> list[Part]:
     layers, parts = model._coded_layers(coding), []
     numbers = [k for k in range(1, len(layers) + 1) if k != task.model.shared]
-    for number, share in zip(numbers, _shares(task, numbers, total), strict=True):
+    sizes = [sum(spec.size for spec in task.model.models[k - 1].specs().values()) for k in numbers]
+    for number, share in zip(numbers, time_shares(sizes, total), strict=True):
         layer, own = layers[number - 1]
         if model.max_time is not None:
             layer.max_time = min(layer.max_time or math.inf, model.max_time * share)

@@ -1,5 +1,6 @@
 """CD-k for causal models: each lane's window is unrolled from where its last one ended."""
 
+from functools import cached_property
 from typing import Any, final
 
 import numpy as np
@@ -32,7 +33,7 @@ class Unrolling:
         self.n_sweeps, self._parameters, self._n_rows = 1, parameters, n_lanes * window
         self._filter = Filter(model, parameters.named())
         self._start, self._carried = self._filter.start(1), self._filter.start(n_lanes)
-        self._negative, self._general = Restarted(), None
+        self._negative = Restarted()
         if self._filter.arrays is not None:
             self._gradient = {name: parameters.slope(name).numpy() for name in parameters.specs}
             self._means = [
@@ -46,9 +47,12 @@ class Unrolling:
     def __call__(self, batch: Any, key: int) -> None:
         if self._filter.arrays is not None and not np.isnan(batch.frames.sum()):
             return self._by_hand(batch, key)
-        general = self._general or Contrast(self._parameters, self._unroll, n_rows=self._n_rows)
-        self._general, general.n_sweeps = general, self.n_sweeps
-        return general(batch, key)
+        self._general.n_sweeps = self.n_sweeps
+        return self._general(batch, key)
+
+    @cached_property
+    def _general(self) -> Contrast:
+        return Contrast(self._parameters, self._unroll, n_rows=self._n_rows)
 
     def _unroll(self, leaves: dict[str, Tensor], batch: Windows, key: int) -> Unrolled:
         like = self._parameters.values
@@ -77,8 +81,8 @@ class Unrolling:
 
     def _by_hand(self, batch: Windows, key: int) -> None:
         carried, frames = [part.numpy() for part in self._carried], torch.from_numpy(batch.frames)
-        for kept, first in zip(carried, self._start, strict=True) if batch.is_start.any() else ():
-            kept[batch.is_start] = first.numpy()
+        for own, first in zip(carried, self._start, strict=True) if batch.is_start.any() else ():
+            own[batch.is_start] = first.numpy()
         generator = generator_on(frames.device, derive(key, "dropout"))
         stretch = Stretch(frames, torch.from_numpy(batch.inputs), generator)
         machine, state, visible, kept = self._filter.trace(self._carried, stretch)

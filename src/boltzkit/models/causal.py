@@ -108,8 +108,8 @@ class Filter:
         return Machine(layers, self._static.couplings, whitening)
 
     def start(self, n_sequences: int) -> State:
-        parts = [*self.model.histories, self._trend]
-        return [part.start(self.parameters, n_sequences) for part in parts if part]
+        parts, (parameters, _, back) = [*self.model.histories, self._trend], self._form()
+        return [back(part.start(parameters, n_sequences)).detach() for part in parts if part]
 
     def next_machine(self, state: State, inputs: Tensor) -> Machine:
         """The machine of each sequence's next frame, which has these known inputs."""

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from boltzkit.models import recurrence
 from boltzkit.models.arrays import Array, as_matrix, dropout_mask, join, product, slide, zeros
 from boltzkit.models.parameters import Spec
-from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS, Named
+from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WEIGHTS
 from boltzkit.units import Units
 
 type Arrays = Mapping[str, Array]
@@ -54,7 +53,7 @@ class History(ABC):
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]: ...
 
     @abstractmethod
-    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+    def start(self, parameters: Arrays, n_sequences: int) -> Array:
         """The state before the first frame."""
 
     @abstractmethod
@@ -131,9 +130,10 @@ class Start(History):
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
         return _readers("start", self.order, n_visible, n_hidden, decays=True, rate=10)
 
-    def start(self, parameters: Named, n_sequences: int) -> Tensor:
-        ones = parameters[MEAN].new_ones(n_sequences, 1)
-        return torch.nn.functional.pad(ones, (self.order - 1, 0))
+    def start(self, parameters: Arrays, n_sequences: int) -> Array:
+        marks = zeros(parameters[MEAN], n_sequences, self.order)
+        marks[:, -1] += 1
+        return marks
 
     def unroll(
         self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
@@ -164,8 +164,8 @@ class Inputs(History):
     def specs(self, n_visible: int, n_hidden: int, n_inputs: int) -> dict[str, Spec]:
         return _readers("inputs", n_inputs, n_visible, n_hidden, rate=3)
 
-    def start(self, parameters: Named, n_sequences: int) -> Tensor:
-        return parameters[MEAN].new_zeros(n_sequences, 1)
+    def start(self, parameters: Arrays, n_sequences: int) -> Array:
+        return zeros(parameters[MEAN], n_sequences, 1)
 
     def unroll(
         self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
@@ -207,8 +207,8 @@ class VisibleLags(History):
             specs[_ITSELF] = Spec(lags, rate=5)
         return specs
 
-    def start(self, parameters: Named, n_sequences: int) -> Tensor:
-        return torch.cat([parameters[MEAN].detach().expand(n_sequences, -1)] * self.order, 1)
+    def start(self, parameters: Arrays, n_sequences: int) -> Array:
+        return join([parameters[MEAN]] * self.order) + zeros(parameters[MEAN], n_sequences, 1)
 
     def unroll(
         self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
@@ -256,9 +256,9 @@ class HiddenLags(History):
         shape, links = (self.order, n_hidden, n_hidden), (HIDDEN_BIAS, HIDDEN_BIAS)
         return {_HIDDEN_LINKS: Spec(shape, True, links, directed=True)}
 
-    def start(self, parameters: Named, n_sequences: int) -> Tensor:
+    def start(self, parameters: Arrays, n_sequences: int) -> Array:
         bias = parameters[HIDDEN_BIAS]
-        return bias.new_zeros(n_sequences, self.order * bias.shape[1])
+        return zeros(bias, n_sequences, self.order * bias.shape[1])
 
     def unroll(
         self, parameters: Arrays, state: Array, stretch: Stretch, biases: Biases
@@ -309,8 +309,8 @@ class Recurrent(History):
             "cell_bias": Spec((1, n_gates)),
         }
 
-    def start(self, parameters: Named, n_sequences: int) -> Tensor:
-        return parameters[MEAN].new_zeros(n_sequences, self.size * (1 if self.cell == "gru" else 2))
+    def start(self, parameters: Arrays, n_sequences: int) -> Array:
+        return zeros(parameters[MEAN], n_sequences, self.size * (1 if self.cell == "gru" else 2))
 
     def _trace(
         self, parameters: Arrays, state: Array, frames: Array, inputs: Array

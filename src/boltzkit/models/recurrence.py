@@ -149,7 +149,7 @@ def _recur_tensors(cell: Cell, drives: Tensor, weights: Tensor, state: Tensor) -
         seen.append(read[-1].detach())
         recurrent.append(product(read[-1], fixed, tap))
         state = cell.step(drive, recurrent[-1], state)
-    return Trace(*(torch.stack(parts, 1).flatten(0, 1) for parts in (read, recurrent)), state)
+    return Trace(torch.stack(read, 1).flatten(0, 1), torch.stack(recurrent, 1).flatten(0, 1), state)
 
 
 def recur(cell: Cell, drives: Array, weights: Array, state: Array) -> Trace:

@@ -13,7 +13,6 @@ from torch import Tensor
 from boltzkit.models.arrays import Array, join, product, slide, zeros
 from boltzkit.models.histories import Arrays
 from boltzkit.models.parameters import Spec
-from boltzkit.models.rbm import Named
 from boltzkit.units.whitening import Whitening, staged_product
 
 TREND = "trend"
@@ -33,8 +32,8 @@ class Trend:
         shape = self.order + 1, self.order * self.n_reals + n_inputs + 1, self.n_reals
         return {TREND: Spec(shape, is_fixed=True)}
 
-    def start(self, parameters: Named, n_sequences: int) -> Tensor:
-        return parameters[TREND].new_zeros(n_sequences, self.order * self.n_reals + 1)
+    def start(self, parameters: Arrays, n_sequences: int) -> Array:
+        return zeros(parameters[TREND], n_sequences, self.order * self.n_reals + 1)
 
     def shift(
         self, parameters: Arrays, whitening: Whitening, states: Array, inputs: Array,

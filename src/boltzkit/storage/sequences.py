@@ -67,8 +67,8 @@ class Sequences:
 
     def alike(self) -> Iterator[Indices]:
         """The sequences that have frames, in groups of one length."""
-        for length in np.unique(self.lengths[self.lengths > 0]):
-            yield np.flatnonzero(self.lengths == length)
+        for length in sorted(set(self.lengths.tolist()) - {0}):
+            yield (self.lengths == length).nonzero()[0]
 
     def side_by_side(
         self, which: Indices, first: int, last: int
@@ -79,5 +79,8 @@ class Sequences:
         """
         times, lengths = np.arange(first, last), self.lengths[which, None]
         places = self.starts[which, None] + np.minimum(times, lengths - 1)
-        values = self.frames.take(places.ravel()).reshape(*places.shape, -1)
+        rows: Any = places.ravel()
+        if rows[-1] - rows[0] + 1 == len(rows) and (np.diff(rows) == 1).all():
+            rows = slice(rows[0], rows[-1] + 1)  # Which saves a copy.
+        values = self.frames.take(rows).reshape(*places.shape, -1)
         return places, times < lengths, values, self.inputs[places]
