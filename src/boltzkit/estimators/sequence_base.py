@@ -265,27 +265,33 @@ class SequenceEstimator(LayeredEstimator):
         """An error of the log-likelihood a frame that `_totals` cannot see."""
         return 0.0
 
-    def _likelihood(self, data: Sequences) -> Likelihood:
+    def _likelihood(self, data: Sequences) -> tuple[Likelihood, Doubles]:
         sizes = data.count_observed()
         if (n := int(sizes.sum())) == 0:
             raise ValueError("X has no frames with values to score.")
         totals, stderr, method = self._totals(data)
         spread = data_stderr(totals[sizes > 0], sizes[sizes > 0].astype(float))
-        return Likelihood(float(totals.sum() / n), stderr / n, method, n, spread)
+        return Likelihood(float(totals.sum() / n), stderr / n, method, n, spread), totals
+
+    def _scored(
+        self, X: Any, *, lengths: Any = None, inputs: Any = None
+    ) -> tuple[Likelihood, Doubles]:
+        """`log_likelihood` and `score_samples` from one pass."""
+        with self._working():
+            _, data = self._read(X, lengths, inputs)
+            result, totals = self._likelihood(data)
+            unseen = self._unseen_error(data) if result.stderr else 0.0
+        return replace(result, stderr=float(np.hypot(result.stderr, unseen))), totals
 
     def log_likelihood(self, X: Any, *, lengths: Any = None, inputs: Any = None) -> Likelihood:
         """The log-likelihood a frame, with `.value`, `.stderr`, `.method` and `.data_stderr`."""
-        with self._working():
-            _, data = self._read(X, lengths, inputs)
-            result = self._likelihood(data)
-            unseen = self._unseen_error(data) if result.stderr else 0.0
-        return replace(result, stderr=float(np.hypot(result.stderr, unseen)))
+        return self._scored(X, lengths=lengths, inputs=inputs)[0]
 
     def score(self, X: Any, y: Any = None, *, lengths: Any = None, inputs: Any = None) -> float:
         """The mean log-likelihood of a frame that is not all gaps. For grey levels, a bound."""
         _refuse_lengths_as_y(X, y)
         with self._working():
-            return self._likelihood(self._read(X, lengths, inputs)[1]).value
+            return self._likelihood(self._read(X, lengths, inputs)[1])[0].value
 
     def _depth(self, data: Sequences) -> int:
         return 1
