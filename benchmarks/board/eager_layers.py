@@ -156,6 +156,19 @@ class Causal(Layer):
         b = self.p["visible_bias"] if recognises else self.read("visible", each)
         return Pair(weights, b, c, self.is_real), visible, seen, state
 
+    def regress(self, frames: Tensor) -> Any:
+        """The trend and its noise, with the ridge that five folds favour. A fit starts with it."""
+        width = self.n_visible * (self.order + 1 if "trend" in self.p else 1)
+        rows = frames.flatten(1).unfold(1, width, self.n_visible).flatten(0, 1).double()
+        folds = torch.stack([part.T @ part / len(rows) for part in rows.tensor_split(5)])
+        variances, directions = torch.linalg.eigh((folds.sum(0) - folds) * 1.25)
+        ridges, squares = torch.logspace(-5, 1, 25), (5 * folds @ directions * directions).sum(1)
+        variances = variances.clamp(min=0) + ridges[:, None, None]
+        ridge = ridges[(variances.log() + squares / variances).sum((1, 2)).argmin()]
+        joint, n = folds.sum(0) + ridge * torch.eye(width), width - self.n_visible
+        trend = torch.linalg.solve(joint[:n, :n], joint[:n, n:])
+        return trend, torch.linalg.eigh(joint[n:, n:] - joint[n:, :n] @ trend)
+
     def loss(self, frames: Tensor, n_sweeps: int) -> Tensor:
         return self.top_loss(frames, n_sweeps)[0]
 

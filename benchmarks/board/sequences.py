@@ -130,6 +130,8 @@ class Case:
 
         def train() -> Any:
             below = frames
+            if self.kind == "real" and not before:
+                peer.regress(frames)
             for layer in greedy:
                 layer.fit(below, n_updates, n_lanes, _WINDOW, _SWEEPS)
                 below = below if layer is peer.top else draw(layer.guess(below))

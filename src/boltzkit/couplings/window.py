@@ -14,6 +14,13 @@ from boltzkit.kernels.sequences import windows
 from boltzkit.kernels.tensors import is_compiled, product
 
 
+def _plus(field: Tensor, bias: Tensor | None) -> Tensor:
+    """In place where it can be."""
+    if bias is None:
+        return field
+    return field + bias if torch.is_grad_enabled() or len(bias) > len(field) else field.add_(bias)
+
+
 @final
 @dataclass(frozen=True)
 class Window(Coupling):
@@ -43,7 +50,7 @@ class Window(Coupling):
 
     def up(self, lower: Tensor, bias: Tensor | None = None) -> Tensor:
         field = product(self._windows(lower), self.weights.flatten(0, 1)).view(len(lower), -1)
-        return field if bias is None else field + bias
+        return _plus(field, bias)
 
     def down(self, upper: Tensor, bias: Tensor | None = None) -> Tensor:
         _, n_lower, n_upper = self.weights.shape
@@ -55,7 +62,7 @@ class Window(Coupling):
             frames = parts.new_zeros(len(upper), self.n_lower_frames + 1, n_lower)
             frames.index_add_(1, self.sources.flatten(), parts.view(len(upper), -1, n_lower))
             field = frames[:, :-1].flatten(1)
-        return field if bias is None else field + bias
+        return _plus(field, bias)
 
     def statistics(self, lower: Tensor, upper: Tensor) -> Tensor:
         sums = product(self._windows(lower).T, upper.reshape(-1, self.weights.shape[2]))

@@ -84,10 +84,9 @@ class CausalEstimator(Forecaster):
         width: int,
         function: Callable[[Frames], Any],
         dtype: Any = np.float32,
-        side: int | None = None,
     ) -> Any:
         result = np.empty((len(data.frames), width), dtype)
-        for part in frames.walk(self._filter(side), data, self._key):
+        for part in frames.walk(self._filter(), data, self._key):
             values = function(part)
             result[part.places] = values.cpu().numpy() if isinstance(values, Tensor) else values
         return result
@@ -96,14 +95,13 @@ class CausalEstimator(Forecaster):
         """The hidden means of each frame, given it and the frames before it."""
         with self._working():
             form, data = self._read(X, lengths, inputs)
+            if not data.frames.has_gaps:
+                return form.split(frames.features(self._filter(HIDDEN), data))
 
             def features(part: Frames) -> Tensor:
-                if data.frames.has_gaps:
-                    return conditional.features(part.machine, part.visible, self._key)
-                return part.machine.infer(part.visible)
+                return conditional.features(part.machine, part.visible, self._key)
 
-            side = None if data.frames.has_gaps else HIDDEN
-            return form.split(self._each_frame(data, self._n_features_out, features, side=side))
+            return form.split(self._each_frame(data, self._n_features_out, features))
 
     def _predictions(self, data: Sequences) -> Block:
         predict, width = prediction.Predictor(self._key), self._model.frame.n_visible

@@ -93,6 +93,8 @@ def _as_row(values: Any) -> Any:
     """One frame, or its inputs, as data with a single row."""
     if values is None:
         return None
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values[None]
     if isinstance(values, Mapping) or hasattr(values, "to_frame"):
         import pandas as pd
 

@@ -31,6 +31,8 @@ from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences, spans
 
 _FINEST_STRIDE = 16
+# Blocks are this many times smaller than usual, so that their windows stay in the cache.
+_CROWDING = 4
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -105,7 +107,9 @@ class WRBM(SequenceEstimator):
         for alike in data.alike():
             length = int(data.lengths[alike[0]])
             machine = self._model.machine(parameters, length)
-            for rows in row_blocks(len(alike), (self._model.order + 2) * machine.n_units):
+            for rows in row_blocks(
+                len(alike), _CROWDING * (self._model.order + 2) * machine.n_units
+            ):
                 values = data.side_by_side(alike[rows], 0, length)[2]
                 yield alike[rows], machine, self._tensor(values).flatten(1)
 
@@ -119,7 +123,10 @@ class WRBM(SequenceEstimator):
         result, starts = np.empty((lengths.sum(), width), np.float32), np.cumsum(lengths) - lengths
         for which, machine, visible in self._by_length(data):
             values = function(machine, visible).cpu().numpy()
-            result[spans(starts[which], lengths[which])] = values.reshape(-1, width)
+            if which[-1] - which[0] < len(which):
+                result[starts[which[0]] :][: values.size // width] = values.reshape(-1, width)
+            else:
+                result[spans(starts[which], lengths[which])] = values.reshape(-1, width)
         return result
 
     def transform(self, X: Any, *, lengths: Any = None) -> Any:

@@ -16,6 +16,7 @@ from boltzkit.machine import Machine
 from boltzkit.models.causal import Filter, State
 from boltzkit.models.histories import MEAN, Stretch
 from boltzkit.storage.order import Indices
+from boltzkit.storage.rows import Block
 from boltzkit.storage.sequences import Sequences
 
 _BLOCK_CELLS = 2**19
@@ -36,7 +37,9 @@ class Frames(NamedTuple):
 
 
 def block_frames(model: Filter) -> int:
-    return max(1, _BLOCK_CELLS // (model.model.frame.n_visible + model.model.frame.n_hidden))
+    """On the CPU, few enough for a block to stay in the cache."""
+    n_cells = _BLOCK_CELLS * (1 if model.parameters[MEAN].is_cpu else 4)
+    return max(1, n_cells // (model.model.frame.n_visible + model.model.frame.n_hidden))
 
 
 def stretches(
@@ -62,6 +65,18 @@ def walk(model: Filter, data: Sequences, key: int) -> Iterator[Frames]:
                 rows = torch.from_numpy(np.flatnonzero(exists))
                 values = visible[rows], filled.flatten(0, 1)[rows]
                 yield Frames(places[exists], times, machine.take(rows), *values)
+
+
+def features(model: Filter, data: Sequences) -> Block:
+    """The hidden means of whole frames."""
+    out = np.empty((len(data.frames), model.model.frame.n_hidden), np.float32)
+    for group in data.groups(block_frames(model)):
+        state = model.start(len(group))
+        for _, places, exists, stretch in stretches(model, data, group):
+            means, state = model.features(state, stretch)
+            rows = ... if exists.all() else exists
+            out[places[rows]] = means.cpu().numpy()[rows]
+    return out
 
 
 def last_states(model: Filter, data: Sequences, key: int) -> State:

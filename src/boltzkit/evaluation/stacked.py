@@ -20,6 +20,8 @@ from boltzkit.storage.order import Indices
 from boltzkit.storage.sequences import Sequences
 
 _SIDE_BY_SIDE = 2**13
+# A frame's lags or windows take several times its own room.
+_CROWDING = 8
 
 
 class StackWalk:
@@ -42,7 +44,9 @@ class StackWalk:
         for group in groups:
             length = int(data.lengths[group].max())
             stack = self.stack(length)
-            for rows in row_blocks(len(group), n_copies * length * max(self.model.widths)):
+            for rows in row_blocks(
+                len(group), _CROWDING * n_copies * length * max(self.model.widths)
+            ):
                 arrays = data.side_by_side(group[rows], 0, length)[2:]
                 frames, inputs = (torch.from_numpy(a).to(self._parameters[WEIGHTS]) for a in arrays)
                 yield group[rows], stack.given(inputs), frames
@@ -62,7 +66,8 @@ class StackWalk:
             values = function(stack, frames).cpu().numpy()
             times = np.arange(values.shape[1])
             exists = times < lengths[which, None]
-            out[(starts[which, None] + times)[exists]] = values[exists]
+            rows = ... if exists.all() else exists
+            out[(starts[which, None] + times)[rows]] = values[rows]
         return out
 
     def fill(self, stack: Stack, frames: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,7 @@ from boltzkit.inference import conditional
 from boltzkit.inference.conditional import USUAL, Filling
 from boltzkit.kernels.gpu.replay import has_gaps
 from boltzkit.kernels.tensors import is_compiled
-from boltzkit.machine import VISIBLE, Layer, Machine
+from boltzkit.machine import HIDDEN, VISIBLE, Layer, Machine
 from boltzkit.models.arrays import Array, as_matrix
 from boltzkit.models.histories import MEAN, Arrays, Biases, HiddenLags, History, Stretch
 from boltzkit.models.parameters import Parameters, Spec
@@ -157,6 +158,15 @@ class Filter:
 
     def unroll(self, state: State, stretch: Stretch) -> tuple[Machine, State]:
         return self.trace(state, stretch)[:2]
+
+    def features(self, state: State, stretch: Stretch) -> tuple[Tensor, State]:
+        """The hidden means, as (sequence, time, unit), and the last state."""
+        machine, state, visible, kept = self.trace(state, stretch)
+        if self.needs_hidden and isinstance(visible, np.ndarray):
+            means = torch.from_numpy(kept[-1][0].gates)  # The filter has worked them out.
+        else:
+            means = machine.mean(HIDDEN, [torch.as_tensor(visible), None])
+        return means.view(*stretch.frames.shape[:2], -1), state
 
     def backward(self, kept: list[Any], slopes: Biases, gradient: Arrays) -> Biases:
         """Fill the histories' gradients from the slopes of a trace's biases, and give the rest."""

@@ -79,6 +79,10 @@ class Level:
         fields = machine.drive(as_rows(below, machine))
         return fields.view(len(below), -1, frame_of(self.model).n_hidden)
 
+    def features(self, below: Tensor) -> Tensor:
+        """Recognition's means."""
+        return torch.sigmoid(self.guess(below))
+
     def descend(self, above: Tensor, n_frames: int, draw: Draw) -> Tensor:
         law = self.generator(above, above.new_empty(0, n_frames))
         return draw(law, slice(None)).view(len(above), n_frames, -1)
@@ -119,12 +123,11 @@ class CausalLevel(Level):
             return self.parameters[WEIGHTS].new_zeros(n_sequences, n_frames, 0)
         return self.inputs[:, :n_frames]
 
-    def _unroll(self, below: Tensor, side: int | None) -> tuple[Machine, State]:
-        stretch = Stretch(below, self.known(*below.shape[:2]))
-        return self.filter(side).unroll(self.start(len(below)), stretch)
+    def _stretch(self, below: Tensor) -> Stretch:
+        return Stretch(below, self.known(*below.shape[:2]))
 
     def machine(self, below: Tensor, side: int | None = None) -> Machine:
-        return self._unroll(below, side)[0]
+        return self.filter(side).unroll(self.start(len(below)), self._stretch(below))[0]
 
     def next_machine(self, n_sequences: int, side: int | None = None) -> Machine:
         known = self.known(n_sequences, 1)[:, 0]
@@ -141,11 +144,13 @@ class CausalLevel(Level):
             state = model.advance(state, frames[-1], known, None)
         return torch.stack(frames, 1)
 
+    def features(self, below: Tensor) -> Tensor:
+        return self.follow(below)[1]
+
     def follow(self, below: Tensor) -> tuple[Self, Tensor]:
         """The level, ready for the frames after these, and recognition's means above them."""
-        machine, state = self._unroll(below, HIDDEN)
+        means, state = self.filter(HIDDEN).features(self.start(len(below)), self._stretch(below))
         inputs = None if self.inputs is None else self.inputs[:, below.shape[1] :]
-        means = machine.infer(below.flatten(0, 1)).view(*below.shape[:2], -1)
         return replace(self, inputs=inputs, state=state), means
 
     def given(self, inputs: Tensor) -> Self:

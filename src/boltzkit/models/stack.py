@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from boltzkit.machine import VISIBLE, Machine
@@ -56,16 +55,16 @@ class Stack:
             lengths.append(count_above(level.model, lengths[-1]))
         return lengths
 
-    def ascend(self, data: Tensor, pick: Callable[[Tensor], Tensor] = torch.sigmoid) -> Path:
+    def ascend(self, data: Tensor, pick: Callable[[Tensor], Tensor] | None = None) -> Path:
         """`pick` turns recognition's fields into a state, by default its mean."""
         path = [data]
         for level in self.levels[:-1]:
-            path.append(pick(level.guess(path[-1])))
+            path.append(level.features(path[-1]) if pick is None else pick(level.guess(path[-1])))
         return path
 
     def features(self, data: Tensor) -> Tensor:
         """The means of the top's hidden layer, from one pass up."""
-        return torch.sigmoid(self.top.guess(self.ascend(data)[-1]))
+        return self.top.features(self.ascend(data)[-1])
 
     def descend(self, state: Tensor, layer: int, n_frames: int, draw: Draw, last: Draw) -> Path:
         """From a state of this layer down to `n_frames` of data, which `last` draws."""

@@ -1,12 +1,15 @@
 """Training batches for stacks: stretches of one length, cut from sequences at random."""
 
+import bisect
 import itertools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from boltzkit.storage.lanes import Lanes, Windows
+from boltzkit.storage.order import Indices
 from boltzkit.storage.sequences import Sequences
 
 
@@ -19,12 +22,13 @@ class Cuts(Lanes):
 
     period: int = 1
 
-    def _batch(self, data: Sequences, batch_size: int, generator: np.random.Generator) -> Windows:
-        """`data` has its longest sequences first."""
-        ends = np.cumsum(-(-data.lengths // self.window))
+    def _batch(
+        self, data: Sequences, ends: Indices, batch_size: int, generator: np.random.Generator
+    ) -> Windows:
+        """`data` has its longest sequences first, and `ends` counts their windows so far."""
         chosen = ends.searchsorted(generator.integers(ends[-1]), "right")
         length = min(self.window, int(data.lengths[chosen]))
-        reach = ends[np.count_nonzero(data.lengths >= length) - 1]
+        reach = ends[bisect.bisect(data.lengths, -length, key=operator.neg) - 1]
         which = ends.searchsorted(generator.integers(reach, size=batch_size), "right")
         offsets = generator.integers((data.lengths[which] - length) // self.period + 1)
         places = (data.starts[which] + offsets * self.period)[:, None] + np.arange(length)
@@ -38,6 +42,7 @@ class Cuts(Lanes):
         numbers = itertools.count(start)
         for data in self._epochs():
             data = data.select(np.argsort(-data.lengths, kind="stable"))
+            ends = np.cumsum(-(-data.lengths // self.window))
             n_batches = None if self.fresh is None else -(-len(self) // batch_size)
             for number in itertools.islice(numbers, n_batches):
-                yield self._batch(data, batch_size, np.random.default_rng([key, number]))
+                yield self._batch(data, ends, batch_size, np.random.default_rng([key, number]))

@@ -59,9 +59,8 @@ class Sequences:
         while len(order):
             longest = self.lengths[order[0]]
             # Padding never more than doubles the work.
-            size = min(
-                max(1, n_frames // min(longest, 32)), (2 * self.lengths[order] > longest).sum()
-            )
+            nearest = self.lengths[order[: max(1, n_frames // min(longest, 32))]]
+            size = np.count_nonzero(2 * nearest > longest)
             yield order[:size]
             order = order[size:]
 
