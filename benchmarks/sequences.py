@@ -1,17 +1,16 @@
 """The sequence models' quality and speed. The peer is the same algorithm in eager PyTorch."""
 
-import tracemalloc
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import clone
 
 import boltzkit as bk
+from benchmarks.board.eager_layers import Causal
 from benchmarks.common import compare, run, seconds
-from benchmarks.eager import Eager
 from boltzkit.datasets import add_ball_noise, bouncing_balls
 
 
@@ -70,63 +69,33 @@ def music(name: str, max_time: float, folder: Path) -> None:
     )
 
 
+@torch.no_grad()
 def speed(_: Path) -> None:
-    videos = bouncing_balls(640, 80, random_state=0)
+    """At the thesis's size. `benchmarks.board` has the other methods and shapes."""
+    videos = bouncing_balls(320, 80, random_state=0)
     print(f"4,000 standard videos: {seconds(lambda: bouncing_balls(4000, 100, 3, 30, 1.2)):.1f} s")
-    for kind, order, window in [(bk.TRBM, 4, 8), (bk.RNNRBM, 0, 16)]:
-        options = {
-            "batch_size": 32,
-            "window": window,
-            "n_gibbs_steps": 10,
-            "validation_fraction": 0,
-        }
-        peer, name = Eager(400, 200, order), kind.__name__
-        their_fit = partial(peer.fit, torch.from_numpy(videos), 32, window, 10)
+    for model, window in (bk.TRBM(200, order=4), 8), (bk.RNNRBM(200, dropout=0), 16):
+        model.set_params(batch_size=32, window=window, n_gibbs_steps=10, validation_fraction=0)
+        ours, name = (
+            clone(model).set_params(n_iter=4, random_state=0).fit(videos),
+            type(model).__name__,
+        )
+        learner, peer = Causal(ours.parameters_), Causal(ours.parameters_, is_grey=True)
         compare(
-            f"{name} training, 51,200 frames, CD-10",
-            partial(kind(200, n_iter=1, **options).fit, videos),
-            their_fit,
+            f"{name} training, 25,600 frames, CD-10",
+            partial(model.set_params(n_iter=1).fit, videos),
+            partial(learner.fit, torch.from_numpy(videos), ours.n_updates_ // 4, 32, window, 10),
             3,
         )
-        ours = kind(200, n_iter=5, random_state=0, **options).fit(videos)
-        for n in (1, 16, 128):
-            compare(
-                f"{name} sampling, {n} x 100 frames, 50 sweeps",
-                partial(ours.sample, n, 100),
-                partial(peer.sample, n, 100, 50),
-                3,
-            )
+        for n, n_frames in (1, 100), (16, 100), (128, 20):
+            both = partial(ours.sample, n, n_frames), partial(peer.sample, n, n_frames)
+            compare(f"{name} sampling, {n} x {n_frames} frames, 50 sweeps", *both, 3)
         live, frames = ours.stream(), videos[:5].reshape(-1, 400)
         steps = [seconds(partial(live.step, frame)) for frame in frames]
         print(f"{name} stream().step, features and prediction: {np.median(steps) * 1e3:.2f} ms")
 
 
-def growth(_: Path) -> None:
-    """Time, and the peak of NumPy's memory beyond the data, at 100 and 10,000 frames."""
-    train, video = bouncing_balls(20, size=10, random_state=0), bouncing_balls(1, 10_000, size=10)
-    for model in (bk.TRBM(50), bk.RNNRBM(50), bk.WRBM(50, stride=Fraction(3, 2))):
-        model.set_params(n_iter=2, random_state=0).fit(train)
-        for name in ("fit", "transform", "score", "denoise", "sample"):
-            line = f"{type(model).__name__:7}{name:10}"
-            for n_frames in (100, 10_000):
-                own = type(model)(**model.get_params()) if name == "fit" else model
-                call = partial(
-                    getattr(own, name),
-                    *((1, n_frames) if name == "sample" else [video[:, :n_frames]]),
-                )
-                took = seconds(call)
-                if name in ("fit", "transform"):
-                    tracemalloc.start()
-                    call()
-                    line += f" {tracemalloc.get_traced_memory()[1] / 1e6:6.1f} MB"
-                    tracemalloc.stop()
-                line += f" {took:8.3f} s   "
-            print(line, flush=True)
-
-
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (speed, growth, thesis_balls, hidden_links, standard_balls)
-    }
+    parts = {part.__name__: part for part in (speed, thesis_balls, hidden_links, standard_balls)}
     corpora = {"jsb_chorales": 150, "piano_midi": 300}
     run(parts | {name: partial(music, name, time) for name, time in corpora.items()}, __doc__)
