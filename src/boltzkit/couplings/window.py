@@ -65,7 +65,7 @@ class Window(Coupling):
         return _plus(field, bias)
 
     def statistics(self, lower: Tensor, upper: Tensor) -> Tensor:
-        sums = product(self._windows(lower).T, upper.reshape(-1, self.weights.shape[2]))
+        sums = product(self._windows(lower).T, upper.reshape(-1, self.weights.shape[2]), rough=True)
         return sums.view(self.weights.shape)
 
     def links(self) -> NDArray[np.int64]:

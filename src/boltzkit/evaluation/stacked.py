@@ -29,12 +29,11 @@ class StackWalk:
 
     def __init__(self, model: Stacked, parameters: Named, key: int, layer: int | None = None):
         self.model, self._parameters, self._key, self._layer = model, parameters, key, layer
-        self._stacks: dict[tuple[int, ...], Stack] = {}
+        self._bound = model.binder(parameters)
 
     def stack(self, n_frames: int) -> Stack:
-        if (route := tuple(self.model.route(n_frames))) not in self._stacks:
-            self._stacks[route] = self.model.bind(self._parameters, n_frames).up_to(self._layer)
-        return self._stacks[route]
+        stack = self._bound(n_frames)
+        return stack if self._layer is None else stack.up_to(self._layer)
 
     def blocks(
         self, data: Sequences, n_copies: int = 1, may_pad: bool = True

@@ -12,7 +12,7 @@ from boltzkit.inference.keys import derive, generator_on
 from boltzkit.learning.contrast import Contrast, Unrolled
 from boltzkit.learning.negative import Restarted
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
-from boltzkit.models.arrays import Array, product
+from boltzkit.models.arrays import Array, product, training
 from boltzkit.models.causal import Causal, Filter
 from boltzkit.models.histories import Stretch
 from boltzkit.models.parameters import Parameters
@@ -44,6 +44,7 @@ class Unrolling:
     def tensors(self) -> dict[str, Tensor]:
         return {f"state{k}": part for k, part in enumerate(self._carried)}
 
+    @training()
     def __call__(self, batch: Any, key: int) -> None:
         if self._filter.arrays is not None and not np.isnan(batch.frames.sum()):
             return self._by_hand(batch, key)

@@ -12,6 +12,7 @@ from boltzkit.learning.contrast import contrast_terms
 from boltzkit.learning.negative import Persistent, Restarted
 from boltzkit.machine import VISIBLE
 from boltzkit.models import dreams
+from boltzkit.models.arrays import training
 from boltzkit.models.levels import CausalLevel, Level, as_rows
 from boltzkit.models.parameters import Parameters, Terms
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, numbered
@@ -45,6 +46,7 @@ class WakeSleep:
     ) -> None:  # fmt: skip
         self.n_sweeps, self._model, self._parameters, self._read = 1, model, parameters, read
         self._leaves, self._is_contrastive = parameters.leaves(), is_contrastive
+        self._bound = model.binder(self._leaves | parameters.fixed)
         self._persistent = persistent or Restarted()
         self._restarted = defaultdict[int, Restarted](Restarted)
         self._kept_size = persistent and persistent.chains.states[VISIBLE].shape[1]
@@ -91,10 +93,11 @@ class WakeSleep:
         return terms, highest.reshape(-1, *below.shape[1:])
 
     @torch.no_grad()
+    @training()
     def __call__(self, batch: Any, key: int) -> None:
         data, inputs = self._read(batch, derive(key, "gaps"))
         n_frames, parameters = data.shape[1], self._parameters
-        stack = self._model.bind(self._leaves | parameters.fixed, n_frames).given(inputs)
+        stack = self._bound(n_frames).given(inputs)
         generator = generator_on(data.device, derive(key, "wake"))
         wake = stack.ascend(data, dreams.Drawing(generator, 1).bits)
         terms, highest = self._top_terms(stack.top, wake, key)

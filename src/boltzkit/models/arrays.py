@@ -4,27 +4,44 @@ An operation costs PyTorch several microseconds, which is most of what a frame t
 are written over either, and get arrays wherever the kernels apply and autograd is not needed.
 """
 
-from collections.abc import Sequence
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from boltzkit.kernels import tensors
-from boltzkit.kernels.product import multiply
+from boltzkit.kernels.product import NO_BIAS, multiply
 
 type Array = Any
+
+
+class _Mode(threading.local):
+    is_rough = False
+
+
+_mode = _Mode()
+
+
+@contextlib.contextmanager
+def training() -> Iterator[None]:
+    """Within it, products may be rough."""
+    before, _mode.is_rough = _mode.is_rough, True
+    try:
+        yield
+    finally:
+        _mode.is_rough = before
 
 
 def product(left: Array, right: Array, bias: Array = None, out: Array = None) -> Array:
     """`left @ right + bias`. Arrays may go into `out`."""
     if not isinstance(left, np.ndarray):
-        return tensors.product(left, right, bias)
-    out = np.empty((len(left), right.shape[1]), np.float32) if out is None else out
-    if bias is None:
-        multiply(left, right, out)
-    else:
-        multiply(left, right, out, bias)
+        return tensors.product(left, right, bias, rough=_mode.is_rough)
+    if out is None:
+        return tensors.array_product(left, right, bias, rough=_mode.is_rough)
+    multiply(left, right, out, NO_BIAS if bias is None else bias, rough=_mode.is_rough)
     return out
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,8 +39,26 @@ class Spec:
         return padded(self.shape[-1], LINE)
 
     @property
+    def strides(self) -> list[int]:
+        axes = range(1, len(self.shape))
+        return [*(math.prod(self.shape[k:-1]) * self.width for k in axes), 1]
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape[:-1]) * self.width
+
+
+class _Seeded(torch.autograd.Function):
+    """A scalar with given slopes. Passing them to `grad` itself would import SymPy, for seconds."""
+
+    @staticmethod
+    def forward(context: Any, slopes: tuple[Tensor, ...], *outputs: Tensor) -> Tensor:
+        context.slopes = slopes
+        return outputs[0].new_empty(())
+
+    @staticmethod
+    def backward(context: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.slopes
 
 
 class Parameters:
@@ -69,6 +88,7 @@ class Parameters:
         self.moments = self.zeros(2, ends[-1])
         self.gradient, self.means = self.moments[0], self.moments[1, : self.n_centred]
         self._views = {name: self.view(self.values, name) for name in self.specs} | self.fixed
+        self._slopes = {name: self.view(self.gradient, name) for name in self.specs}
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.from_numpy(aligned_zeros(shape, np.float32)).to(self.device, self.dtype)
@@ -79,7 +99,10 @@ class Parameters:
 
     def view(self, flat: Tensor, name: str) -> Tensor:
         """The part of a buffer, laid out like `values` along its last axis, that `name` takes."""
-        return self.padded_view(flat, name)[..., : self.specs[name].shape[-1]]
+        spec = self.specs[name]
+        strides = [*flat.stride()[:-1], *(step * flat.stride(-1) for step in spec.strides)]
+        start = flat.storage_offset() + self.offsets[name] * flat.stride(-1)
+        return flat.as_strided((*flat.shape[:-1], *spec.shape), strides, start)
 
     def __getitem__(self, name: str) -> Tensor:
         return self._views[name]
@@ -103,7 +126,9 @@ class Parameters:
     def take_gradient(self, leaves: Mapping[str, Tensor], terms: Terms) -> None:
         """Fill `gradient` by autograd, from tensors that were computed from `leaves`."""
         outputs, slopes = zip(*terms, strict=True)
-        found = torch.autograd.grad(outputs, list(leaves.values()), slopes, materialize_grads=True)
+        with torch.enable_grad():
+            total = _Seeded.apply(slopes, *outputs)
+        found = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
         for name, slope in zip(leaves, found, strict=True):
             self.slope(name).copy_(slope)
 
@@ -115,4 +140,4 @@ class Parameters:
         self.view(self.moments[1], bias).copy_(states.reshape(-1, n_units).mean(0))
 
     def slope(self, name: str) -> Tensor:
-        return self.view(self.gradient, name)
+        return self._slopes[name]

@@ -45,7 +45,7 @@ class Stack:
     def n_hidden(self) -> int:
         return frame_of(self.top.model).n_hidden
 
-    def up_to(self, layer: int | None) -> Self:
+    def up_to(self, layer: int) -> Self:
         return replace(self, levels=self.levels[:layer])
 
     def lengths(self, n_frames: int) -> list[int]:
@@ -187,6 +187,17 @@ class Stacked:
         """A shift by a multiple of this leaves the frames of all layers in step."""
         models = (self.models[k - 1] for k in self.route(n_frames))
         return math.prod(m.stride.numerator for m in models if isinstance(m, Windowed))
+
+    def binder(self, parameters: Named) -> Callable[[int], Stack]:
+        """`bind` for any length, which keeps the stack of each depth."""
+        stacks: dict[int, Stack] = {}
+
+        def bound(n_frames: int) -> Stack:
+            if (depth := len(self.route(n_frames))) not in stacks:
+                stacks[depth] = self.bind(parameters, n_frames)
+            return stacks[depth]
+
+        return bound
 
     def bind(self, parameters: Named, n_frames: int = 1) -> Stack:
         levels = []

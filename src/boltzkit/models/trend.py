@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from boltzkit.models.arrays import Array, join, product, slide, zeros
+from boltzkit.kernels.tensors import array_product
+from boltzkit.models.arrays import Array, join, slide, zeros
 from boltzkit.models.histories import Arrays
 from boltzkit.models.parameters import Spec
 from boltzkit.units.whitening import Whitening, staged_product
@@ -43,7 +44,7 @@ class Trend:
         stages, weights = states[:, -1:], parameters[TREND]
         known = join([states[:, :-1], inputs, zeros(states, len(states), 1) + 1])
         if isinstance(stages, np.ndarray) and stages.min() == self.order:
-            return replace(whitening, shift=as_tensor(product(known, weights[-1])))
+            return replace(whitening, shift=as_tensor(array_product(known, weights[-1])))
         stages = as_tensor(stages).long()
         shift = staged_product(as_tensor(known), as_tensor(weights), stages)
         return replace(whitening, shift=shift, stages=stages)
