@@ -65,23 +65,6 @@ class Eager(nn.Module):
             (-gain / len(data)).backward()
             optimiser.step()
 
-    @torch.no_grad()
-    def sample(self, n_sequences: int, n_frames: int, n_sweeps: int) -> Tensor:
-        n_visible, n_hidden = self.sizes
-        seen = torch.zeros(n_sequences, self.read.in_features)
-        past, frames = torch.zeros(n_sequences, self.order * n_hidden), []
-        for _ in range(n_frames):
-            b, c = self.read(seen).split(self.sizes, 1)
-            c = c + self.memory(past) if self.order else c
-            frames.append(self.gibbs(c, b, c, n_sweeps)[1])
-            if self.order:
-                hidden = torch.sigmoid(torch.addmm(c, frames[-1], self.weights))
-                past = torch.cat([past[:, n_hidden:], hidden], 1)
-                seen = torch.cat([seen[:, n_visible:], frames[-1]], 1)
-            else:
-                seen = self.memory(frames[-1][:, None], seen[None])[1][0]
-        return torch.stack(frames, 1)
-
 
 class EagerDBM:
     """Two hidden layers: a recognition pass, a round of mean field, and persistent chains.
