@@ -32,8 +32,7 @@ class Unrolling:
     def __init__(self, model: Causal, parameters: Parameters, n_lanes: int, window: int) -> None:
         self.n_sweeps, self._parameters, self._n_rows = 1, parameters, n_lanes * window
         self._filter = Filter(model, parameters.named())
-        self._start, self._carried = self._filter.start(1), self._filter.start(n_lanes)
-        self._negative = Restarted()
+        self._carried, self._negative = self._filter.start(n_lanes), Restarted()
         if self._filter.arrays is not None:
             self._gradient = {name: parameters.slope(name).numpy() for name in parameters.specs}
             self._means = [
@@ -62,7 +61,7 @@ class Unrolling:
             torch.as_tensor(part).to(like.device).reshape(-1, 1) for part in batch[2:]
         )
         state = [
-            torch.where(is_start, *two) for two in zip(self._start, self._carried, strict=True)
+            torch.where(is_start, *two) for two in zip(self._filter.start(1), self._carried, strict=True)
         ]
         generator = generator_on(like.device, derive(key, "dropout"))
         filled = self._filter.fill(state, Stretch(visible, inputs), key, _ROUGH)
@@ -82,8 +81,9 @@ class Unrolling:
 
     def _by_hand(self, batch: Windows, key: int) -> None:
         carried, frames = [part.numpy() for part in self._carried], torch.from_numpy(batch.frames)
-        for own, first in zip(carried, self._start, strict=True) if batch.is_start.any() else ():
-            own[batch.is_start] = first.numpy()
+        if batch.is_start.any():
+            for own, first in zip(carried, self._filter.start(1), strict=True):
+                own[batch.is_start] = first.numpy()
         generator = generator_on(frames.device, derive(key, "dropout"))
         stretch = Stretch(frames, torch.from_numpy(batch.inputs), generator)
         machine, state, visible, kept = self._filter.trace(self._carried, stretch)
