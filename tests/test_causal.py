@@ -1,5 +1,7 @@
 """Causal models against the thesis's equations, written out frame by frame and enumerated."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -169,6 +171,17 @@ def test_samples_and_forecasts_follow_the_scored_model(kind):
     assert_frequencies(model.forecast(prefix, 2, n_samples=10_000).reshape(-1, 4), given_first)
     # The mean of 32 futures has a standard error of at most 0.09.
     assert np.abs(model.forecast(prefix, 2).ravel() - given_first @ all_states(4)).max() < 0.27
+
+
+@each_kind
+def test_answers_follow_parameters_that_are_edited_replaced_or_copied(kind):
+    model, sequence = random_model(kind), bits(7, 3)
+    model.transform(sequence)
+    for own in model, pickle.loads(pickle.dumps(model)):
+        own.components_ *= 2
+        np.testing.assert_allclose(own.transform(sequence), oracle(own, sequence)[1], atol=1e-5)
+        own.parameters_["hidden_bias"] = own.parameters_["hidden_bias"] + 1
+        np.testing.assert_allclose(own.transform(sequence), oracle(own, sequence)[1], atol=1e-5)
 
 
 def test_a_sampled_history_is_another_model():

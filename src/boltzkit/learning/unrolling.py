@@ -61,7 +61,8 @@ class Unrolling:
             torch.as_tensor(part).to(like.device).reshape(-1, 1) for part in batch[2:]
         )
         state = [
-            torch.where(is_start, *two) for two in zip(self._filter.start(1), self._carried, strict=True)
+            torch.where(is_start, *two)
+            for two in zip(self._filter.start(1), self._carried, strict=True)
         ]
         generator = generator_on(like.device, derive(key, "dropout"))
         filled = self._filter.fill(state, Stretch(visible, inputs), key, _ROUGH)

@@ -1,6 +1,7 @@
 """Running a recurrent cell through time, and its gradient back."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,14 +61,15 @@ def _lstm(drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
 CELLS = {"gru": Cell(_gru, kernels.GRU), "lstm": Cell(_lstm, kernels.LSTM)}
 
 
+def _lags(units: Units, holds: bool, drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
+    means = units.mean(drive + recurrent)
+    return torch.cat([state[:, means.shape[1] :], means.detach() if holds else means], 1)
+
+
 def lags(units: Units, holds: bool) -> Cell:
     """A window of the last means of these units."""
-
-    def step(drive: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
-        means = units.mean(drive + recurrent)
-        return torch.cat([state[:, means.shape[1] :], means.detach() if holds else means], 1)
-
-    return Cell(step, kernels.LAGS if isinstance(units, Bernoulli) else None, holds)
+    code = kernels.LAGS if isinstance(units, Bernoulli) else None
+    return Cell(partial(_lags, units, holds), code, holds)
 
 
 def _header(cell: Cell, weights: Array, state: Array, n_frames: int) -> tuple[Any, ...]:
