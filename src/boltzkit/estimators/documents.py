@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import normalize
 
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.storage.order import Indices
@@ -41,6 +39,9 @@ class Blends:
 
 def blends(documents: Rows, n_neighbours: int) -> Blends:
     """By the cosine of TF-IDF. A document is one of its own neighbours."""
+    from sklearn.feature_extraction.text import TfidfTransformer  # These take a second to import.
+    from sklearn.preprocessing import normalize
+
     damped = sparse.vstack([sparse.csr_array(block).log1p() for _, block in documents.blocks()])
     vectors, n_documents = TfidfTransformer().fit_transform(damped), len(documents)
     n_pools = -(-n_documents // _POOL)

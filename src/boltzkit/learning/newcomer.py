@@ -5,7 +5,6 @@ import math
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
 
@@ -30,6 +29,8 @@ def new_column_logits(
 
     The rows' features stay as they are, which leaves a convex problem.
     """
+    from scipy.optimize import minimize  # Slow to import.
+
     spare = torch.full((len(features),), len(machine.weights) - 1, device=features.device)
     average = machine.logits(features, spare).cpu().double().numpy()
     means, basis = (t.cpu().double().numpy() for t in (features, machine.basis[LINEAR:]))

@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.cluster.hierarchy import fcluster, ward
 from torch import Tensor
 
 from boltzkit.inference.gibbs import row_blocks
@@ -154,6 +153,8 @@ def _grouped(seen: Tally, n_groups: int) -> Hierarchy:
     some = seen.take(slice(None, None, -(-len(seen.counts) // _MOST_LINKED)))
     clusters = np.zeros(len(some.counts))
     if min(n_groups, len(clusters)) > 1:
+        from scipy.cluster.hierarchy import fcluster, ward  # Slow to import.
+
         clusters = fcluster(ward(some.means.numpy()), n_groups, "maxclust")
     hierarchy = Hierarchy.of_groups(some, torch.from_numpy(clusters))
     for _ in range(_ROUNDS):
