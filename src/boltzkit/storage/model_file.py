@@ -26,7 +26,7 @@ def _checksum(description: str, arrays: Mapping[str, NDArray[Any]]) -> str:
     digest = hashlib.sha256(description.encode())
     for name, array in sorted(arrays.items()):
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
-        digest.update(array.tobytes())
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 
@@ -47,11 +47,11 @@ def read(path: PathLike) -> tuple[dict[str, Any], Arrays]:
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no model file at {path}.")
     try:
-        with safetensors.safe_open(path, framework="np") as file:
+        # Read and not mapped, so that the model does not change or crash if the file does.
+        with safetensors.safe_open(path, framework="np", backend="pread") as file:
             metadata = file.metadata() or {}
             _check_version(path, metadata.get("boltzkit_format"))
-            # Copies, so that the model does not change or crash if the file does.
-            arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise ModelFileError(
             f"{path} is not a boltzkit model, or it is cut short or damaged ({error})."
