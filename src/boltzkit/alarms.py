@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from boltzkit.estimators import arguments
@@ -45,6 +44,8 @@ def _smoothed(values: Any, lengths: Any, n: int) -> Any:
     arguments.check_count("smooth", n)
     if n == 1:
         return values
+    import pandas as pd
+
     owners = np.arange(len(lengths)).repeat(lengths) if lengths is not None else [0] * len(values)
     windows = pd.DataFrame(values).groupby(np.asarray(owners)).rolling(n, min_periods=1)
     return np.where(np.isnan(values), np.nan, windows.mean().to_numpy().reshape(values.shape))
@@ -93,6 +94,8 @@ def threshold(normal: Any, rate: float = 0.01) -> float:
 
 def _gains(model: Any, table: Any) -> Doubles:
     """As (row, column): how much likelier a row is with that column's value imputed."""
+    import pandas as pd
+
     n_rows, width = table.shape
     is_hidden = np.tile(np.eye(width, dtype=bool), (n_rows, 1))
     copies = pd.DataFrame(table).iloc[np.arange(n_rows).repeat(width)].reset_index(drop=True)

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.neighbors import NearestNeighbors
+import torch
 
 from boltzkit import io
 from boltzkit.cli import reading, writing
 from boltzkit.cli.printing import say
+from boltzkit.inference.gibbs import row_blocks
 from boltzkit.io import roles
 from boltzkit.io.recipe import RATINGS
+
+_ROUNDING = 1e-14
 
 
 def predictions(model: Any, data: io.Data, with_probabilities: bool) -> io.Data:
@@ -66,19 +69,37 @@ def _described(data: io.Data | None, numbers: Any, name: str) -> pd.DataFrame:
     return table.join(data.passed.iloc[numbers].reset_index(drop=True).add_prefix(f"{name} "))
 
 
+def _nearest(
+    queries: Any, codes: Any, n: int, radius: float | None, are_bits: bool
+) -> tuple[list[Any], list[Any]]:
+    """For each query, distances and rows. scikit-learn's search takes a second to import."""
+    queries, codes = (torch.from_numpy(np.asarray(part, float)) for part in (queries, codes))
+    lengths, distances, found = codes.square().sum(1), list[Any](), list[Any]()
+    for block in row_blocks(len(queries), len(codes)):
+        own = queries[block]
+        gaps = lengths.addmm(own, codes.T, alpha=-2).add_(own.square().sum(1, True))
+        if radius is None:
+            near = list(gaps.topk(min(n, len(codes)), largest=False).indices)
+        else:
+            reach = (radius if are_bits else radius**2) + _ROUNDING * float(lengths.max())
+            near = [row.nonzero()[:, 0] for row in gaps <= reach]
+        # The product rounds, which would leave a row at some distance from itself.
+        squares = [(codes[rows] - one).square().sum(1) for one, rows in zip(own, near, strict=True)]
+        distances += [(square if are_bits else square.sqrt()).numpy() for square in squares]
+        found += [rows.numpy() for rows in near]
+    return distances, found
+
+
 def matches(
     model: Any, queries: io.Data, corpus: io.Data | None, n: int, radius: float | None
 ) -> pd.DataFrame:
-    index, asked = model, queries.values
     if corpus is not None:
-        metric = "manhattan" if hasattr(model, "kneighbors") else "euclidean"
-        codes, asked = (np.float32(model.transform(data.values)) for data in (corpus, queries))
-        index, n = NearestNeighbors(metric=metric).fit(codes), min(n, len(corpus))
-    if radius is None:
-        distances, found = index.kneighbors(asked, n_neighbors=n)
+        asked, codes = (model.transform(data.values) for data in (queries, corpus))
+        distances, found = _nearest(asked, codes, n, radius, hasattr(model, "kneighbors"))
+    elif radius is None:
+        distances, found = model.kneighbors(queries.values, n_neighbors=n)
     else:
-        radius = int(radius) if corpus is None else radius
-        distances, found = index.radius_neighbors(asked, radius=radius)
+        distances, found = model.radius_neighbors(queries.values, radius=int(radius))
     owners = np.arange(len(queries)).repeat([len(own) for own in found])
     distances, found = np.concatenate(list(distances)), np.concatenate(list(found)).astype(int)
     order = np.lexsort((found, distances, owners))

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from boltzkit import io
-from boltzkit.cli import options, reading, writing
+from boltzkit.cli import destinations, options, reading, writing
 from boltzkit.cli.printing import parts_of, print_facts, print_json
 from boltzkit.io.arrays import write_named
 from boltzkit.io.formats import suffix_of
@@ -30,8 +30,8 @@ def formats_for(model: Any, name: str, has_outputs: bool) -> tuple[str, ...]:
     if name in _GIVE_MODELS and not has_outputs:
         raise ValueError(f"{name} gives a new model. Name its file with -o.")
     if name in _GIVE_MODELS:
-        return writing.MODEL_FILES
-    return writing.case_formats(model) if name in _GIVE_CASES else writing.NUMBERS
+        return destinations.MODEL_FILES
+    return destinations.case_formats(model) if name in _GIVE_CASES else destinations.NUMBERS
 
 
 def read(model: Any, name: str, sources: Any, rows: str | None, target: str | None) -> io.Data:

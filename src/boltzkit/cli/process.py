@@ -9,8 +9,6 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-_LIBRARIES = "boltzkit.estimators.base", "boltzkit.cli.writing"
-
 
 def with_libraries[**Options](command: Callable[Options, None]) -> Callable[Options, None]:
     """Import the libraries first, and hide their half a million objects from the collector."""
@@ -18,8 +16,7 @@ def with_libraries[**Options](command: Callable[Options, None]) -> Callable[Opti
     @functools.wraps(command)
     def started(*given: Options.args, **named: Options.kwargs) -> None:
         if not gc.isenabled():
-            for name in _LIBRARIES:
-                importlib.import_module(name)
+            importlib.import_module("boltzkit.estimators.base")
             gc.freeze()
             gc.enable()
         command(*given, **named)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import boltzkit
 from boltzkit import io
@@ -50,6 +49,8 @@ def arguments_for(method: Callable[..., Any], **flags: tuple[str, Any]) -> dict[
 
 def as_known(ids: Any, known: Any) -> Any:
     """Ids in the types that the model has them in. One file's text "12" is another's number."""
+    import pandas as pd
+
     own, (places, distinct) = known.tolist(), pd.factorize(pd.Series(ids, dtype=object))
     exact, alike = {str(one): number for number, one in enumerate(own)}, numbers_by_gist(own)
     numbers = (exact.get(str(one), alike.get(gist(one))) for one in distinct)
@@ -58,6 +59,8 @@ def as_known(ids: Any, known: Any) -> Any:
 
 
 def _target_from(source: str, data: io.Data, rows: slice | None) -> Any:
+    import pandas as pd
+
     if not io.locate(source)[0].is_file():
         raise ValueError(f"The target {source!r} is neither a column of the data nor a file.")
     values = io.read(source)
@@ -67,6 +70,16 @@ def _target_from(source: str, data: io.Data, rows: slice | None) -> Any:
     if len(target) != len(data):
         raise ValueError(f"{source} has {len(target):,} values for {len(data):,} rows.")
     return target
+
+
+def _known_pairs(pairs: Any, model: Any) -> Any:
+    import pandas as pd
+
+    ids = zip(pairs.items(), (model.users_, model.items_), strict=True)
+    pairs = pd.DataFrame({name: as_known(column, known) for (name, column), known in ids})
+    if n_new := int((~pairs.iloc[:, 1].isin(model.items_)).sum()):
+        say(f"{n_new:,} row(s) have an item that the model has not seen")
+    return pairs
 
 
 def read(sources: Any, like: Any, rows: str | None = None, target: str | None = None) -> io.Data:
@@ -82,11 +95,7 @@ def read(sources: Any, like: Any, rows: str | None = None, target: str | None = 
     if target is not None and (is_file or data.target is None):
         data = replace(data, target=_target_from(target, data, span))
     if data.recipe.purpose == RATINGS and hasattr(like, "users_"):
-        ids = zip(data.values.items(), (like.users_, like.items_), strict=True)
-        columns = {name: as_known(column, known) for (name, column), known in ids}
-        data = replace(data, values=pd.DataFrame(columns))
-        if n_new := int((~data.values.iloc[:, 1].isin(like.items_)).sum()):
-            say(f"{n_new:,} row(s) have an item that the model has not seen")
+        data = replace(data, values=_known_pairs(data.values, like))
     return data
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from boltzkit import alarms, io
-from boltzkit.cli import reading, thresholds, writing
+from boltzkit.cli import destinations, reading, thresholds, writing
 from boltzkit.cli.printing import say
 from boltzkit.io.formats import PICTURES, suffix_of
 from boltzkit.io.times import is_dates, read_times
@@ -31,6 +32,18 @@ def _alarm(
     return kept
 
 
+def _report(model: Any, data: io.Data, alarm: dict[str, float] | None, smooth: int) -> pd.DataFrame:
+    """Each row's surprise, whether it raises the alarm, and the column most to blame."""
+    options = reading.layout(data) | {"smooth": smooth}
+    values = alarms.surprise(model, data.values, **options)
+    table, worst = pd.DataFrame({"surprise": values}), np.argsort(-values, kind="stable")
+    if alarm is not None:
+        is_alarm = (values > alarm["threshold"]) & thresholds.is_settled(model, data, smooth)
+        table["alarm"] = is_alarm.astype(int)
+    blamed = alarms.blame(model, data.values, worst, **options)
+    return table if pd.isna(blamed).all() else table.assign(blame=blamed)
+
+
 def _axis(data: io.Data) -> Any:
     """The rows' times or else the first column of dates that passes through, if they rise."""
     times, passed = data.times, () if data.passed is None else data.passed.items()
@@ -45,7 +58,7 @@ def write(
 ) -> dict[str, Any]:  # fmt: skip
     alarms.check_model(model)
     alarm = _alarm(model, normal, rate, smooth)
-    table = thresholds.report(model, data, alarm, int(alarm["smooth"]) if alarm else smooth or 1)
+    table = _report(model, data, alarm, int(alarm["smooth"]) if alarm else smooth or 1)
     for output in outputs if ranks.is_first() else ():
         if suffix_of(output) in PICTURES:
             from boltzkit import plotting
@@ -56,7 +69,7 @@ def write(
             )
             plotting.save(ax, output)
         else:
-            is_table = suffix_of(output) in writing.TABLES
+            is_table = suffix_of(output) in destinations.TABLES
             io.write(output, writing.results_for(data, table if is_table else table["surprise"]))
     if alarm is None:
         return {}

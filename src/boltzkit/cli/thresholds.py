@@ -1,10 +1,9 @@
-"""Alarm thresholds from normal data that the model was not fitted on, and the table of alarms."""
+"""Alarm thresholds from normal data that the model was not fitted on."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from boltzkit import alarms, io
 from boltzkit.cli import reading
@@ -62,7 +61,7 @@ def n_unsettled(model: Any, smooth: int) -> int:
     return reading.is_sequential(model) * max(1, getattr(layer, "order", 1)) + smooth - 1
 
 
-def _is_settled(model: Any, data: io.Data, smooth: int) -> Any:
+def is_settled(model: Any, data: io.Data, smooth: int) -> Any:
     lengths = [len(data)] if data.lengths is None else data.lengths
     return np.concatenate([np.arange(n) for n in lengths]) >= n_unsettled(model, smooth)
 
@@ -70,22 +69,9 @@ def _is_settled(model: Any, data: io.Data, smooth: int) -> Any:
 def calibrate(model: Any, normal: Normal, rate: float, smooth: int) -> dict[str, float]:
     data = normal.data
     values = alarms.surprise(model, data.values, smooth=smooth, **reading.layout(data))
-    values = values[normal.counted & _is_settled(model, data, smooth)]
+    values = values[normal.counted & is_settled(model, data, smooth)]
     level, n = alarms.threshold(values, rate), int(np.isfinite(values).sum())
     odds = n // smooth + 1  # Windows that overlap are not separate cases.
     caveat = f"; with so few, expect up to 1 false alarm in {odds}" if odds * rate < 1 else ""
     say(f"Alarms start at a surprise of {level:.2f}, from {n:,} held-out normal cases{caveat}")
     return {"threshold": level, "rate": rate, "smooth": smooth}
-
-
-def report(model: Any, data: io.Data, alarm: dict[str, float] | None, smooth: int) -> pd.DataFrame:
-    """Each row's surprise, whether it raises the alarm, and the column most to blame."""
-    options = reading.layout(data) | {"smooth": smooth}
-    values = alarms.surprise(model, data.values, **options)
-    table, worst = pd.DataFrame({"surprise": values}), np.argsort(-values, kind="stable")
-    if alarm is not None:
-        table["alarm"] = ((values > alarm["threshold"]) & _is_settled(model, data, smooth)).astype(
-            int
-        )
-    blamed = alarms.blame(model, data.values, worst, **options)
-    return table if pd.isna(blamed).all() else table.assign(blame=blamed)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import boltzkit
 from boltzkit import io
@@ -86,7 +85,7 @@ def _read(plan: Plan) -> tuple[Any, io.Data]:
         say(f"Chose --model {name}" + ", small and Gaussian for a short clip" * is_clip)
     if "visible" in arguments:
         arguments["visible"] = _in_own_names(arguments["visible"], data)
-    if "edges" in arguments and isinstance(arguments["edges"], pd.DataFrame | np.ndarray):
+    if hasattr(arguments.get("edges"), "__array__"):
         arguments["edges"] = np.asarray(arguments["edges"])
     return models.build(name, arguments), data
 
@@ -100,6 +99,8 @@ def _with_relatives(data: io.Data, identity: float) -> io.Data:
 
 
 def _weights(column: Any) -> Any:
+    import pandas as pd
+
     if np.ndim(bad := pd.to_numeric(column, errors="coerce")) and pd.isna(bad).any():
         raise ValueError(f"Row {np.argmax(pd.isna(bad)) + 1} of the table has no number as weight.")
     return np.asarray(column, float)

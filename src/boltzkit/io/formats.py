@@ -14,6 +14,7 @@ from boltzkit.storage.atomic import PathLike
 # Each kind is read, and written, by the module of its name.
 ARRAYS, TABLES, ALIGNMENTS, TEXTS = "arrays", "tables", "alignments", "texts"
 IMAGES, VIDEOS, MUSIC, SOUND = "images", "videos", "music", "sound"
+N_KEYS = 88  # The columns of a piano roll.
 _NOT_DATA = re.compile(r"readme|licen[cs]e|copying|~\$", re.IGNORECASE)
 _MOST_OF_A_FOLDER = 0.9
 
@@ -123,7 +124,9 @@ def find(sources: PathLike | Iterable[PathLike]) -> Files:
                 f"Cannot read {path}: the extension must be one of {', '.join(FORMATS)}."
             )
         found, strays = _files_under(path) if path.is_dir() else ([path], [])
-        paths, keys, left_out = paths + found, keys + [key] * len(found), left_out + strays
+        paths += found
+        keys += [key] * len(found)
+        left_out += strays
     firsts = {FORMATS[suffix_of(path)].kind: path for path in reversed(paths)}
     if len(firsts) != 1:
         found_kinds = ", ".join(f"{kind} such as {path}" for kind, path in firsts.items())

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from boltzkit.io.data import Data, check_cells, read_recordings
 from boltzkit.io.errors import parsing
-from boltzkit.io.formats import Files
+from boltzkit.io.formats import N_KEYS, Files
 from boltzkit.io.recipe import Recipe
 from boltzkit.storage.atomic import replacing
 
-N_KEYS, _LOWEST, _DRUMS = 88, 21, 9
+_LOWEST, _DRUMS = 21, 9
 _RATE, _REST_SECONDS, _VELOCITY = 8.0, 2.0, 80
 # MIDI's default tempo is two beats a second.
 _TICKS_PER_BEAT, _TICKS_PER_SECOND = 480, 960

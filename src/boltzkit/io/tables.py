@@ -1,4 +1,4 @@
-"""Tables in any format: several files as one, and a file with its gaps filled."""
+"""Tables in any format, and several files as one table."""
 
 from dataclasses import replace
 from functools import partial

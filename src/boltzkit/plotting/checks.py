@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
-from sklearn.decomposition import PCA
 
 from boltzkit.estimators.sequence_forms import read_form
 from boltzkit.plotting.canvas import axes, literal
@@ -53,7 +52,9 @@ def correlations(model: Any, data: Any, samples: Any, ax: Axes | None = None) ->
     return _against(next(each), next(each), "correlations", ax)
 
 
-def _plane(rows: Any) -> PCA:
+def _plane(rows: Any) -> Any:
+    from sklearn.decomposition import PCA  # Slow to import.
+
     if min(rows.shape) < 2:
         raise ValueError("Principal components need at least two rows and two columns.")
     return PCA(2, random_state=0).fit(rows)

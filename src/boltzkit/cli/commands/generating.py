@@ -34,11 +34,11 @@ def sample(
     boltzkit sample tunes.safetensors -n 1 --frames 200 -o new.mid
     """
     from boltzkit import io
-    from boltzkit.cli import futures, reading, writing
+    from boltzkit.cli import destinations, futures, reading, writing
 
     estimator = reading.load(model, jobs, device)
     draw = reading.method_of(estimator, "sample", "a generative model")
-    writing.check_outputs(outputs, writing.case_formats(estimator), model, known)
+    destinations.check(outputs, destinations.case_formats(estimator), model, known)
     is_series, recipe = reading.is_sequential(estimator), io.Recipe.of(estimator)
     n = n or (4 if is_series else 100)
     inputs, frames = futures.known_inputs(estimator, known, n, frames)
@@ -64,17 +64,18 @@ def impute(
 
     boltzkit impute people.safetensors people.xlsx -o filled.xlsx
     """
-    from boltzkit.cli import reading, writing
-    from boltzkit.io.filled import write_filled
+    from boltzkit.cli import destinations, reading, writing
 
     estimator = reading.load(model, jobs, device)
     fill = reading.method_of(estimator, "impute", "a generative model")
-    writing.check_outputs(outputs, writing.case_formats(estimator), model, data)
+    destinations.check(outputs, destinations.case_formats(estimator), model, data)
     named = reading.arguments_for(fill, draw=("draw", draw or None))
     given = reading.read(data, estimator)
     filled = fill(given.values, **named, **reading.layout(given))
     for output in outputs:
-        if given.table is not None and output.suffix.lower() in writing.TABLES:
+        if given.table is not None and output.suffix.lower() in destinations.TABLES:
+            from boltzkit.io.filled import write_filled
+
             write_filled(output, given, filled)
         else:
             writing.write_cases([output], estimator, replace(given, values=filled))
@@ -99,11 +100,11 @@ def forecast(
     boltzkit forecast pump.safetensors pump.csv --rows :400 -o next.csv -o next.png
     boltzkit forecast balls.safetensors balls.gif --frames 30 -o next.gif
     """
-    from boltzkit.cli import futures, reading, writing
+    from boltzkit.cli import destinations, futures, reading
 
     estimator = reading.load(model, jobs, device)
     reading.method_of(estimator, "forecast", "a causal model: trbm, crbm, rtrbm or rnnrbm")
-    writing.check_outputs(outputs, writing.case_formats(estimator), model, data, known)
+    destinations.check(outputs, destinations.case_formats(estimator), model, data, known)
     futures.write(
         outputs, estimator, reading.read(data, estimator, rows), frames, samples, known, seed
     )
@@ -123,11 +124,11 @@ def denoise(
 
     boltzkit denoise balls.safetensors balls.gif -o clean.gif
     """
-    from boltzkit.cli import reading, writing
+    from boltzkit.cli import destinations, reading, writing
 
     estimator = reading.load(model, jobs, device)
     clean = reading.method_of(estimator, "denoise", "a sequence model")
-    writing.check_outputs(outputs, writing.case_formats(estimator), model, data)
+    destinations.check(outputs, destinations.case_formats(estimator), model, data)
     given = reading.read(data, estimator, rows)
     values = clean(given.values, layer, rounds, **reading.layout(given))
     writing.write_cases(outputs, estimator, replace(given, values=values))

@@ -67,9 +67,9 @@ def plot(
     boltzkit plot people.safetensors --kind curve -o curve.png
     boltzkit plot people.safetensors people.xlsx --kind check -o check.pdf
     """
-    from boltzkit.cli import pictures, reading, writing
+    from boltzkit.cli import destinations, pictures, reading
 
-    writing.check_outputs(outputs, writing.PICTURES, model, data)
+    destinations.check(outputs, destinations.PICTURES, model, data)
     estimator = reading.load(model, jobs, device)
     given = reading.read(data, estimator, rows, target) if data else None
     pictures.write(outputs, estimator, kind, given, unit)
@@ -99,12 +99,12 @@ def call(
     boltzkit call small.safetensors partial_fit digits.npz:test -o updated.safetensors
     """
     from boltzkit import io
-    from boltzkit.cli import methods, reading, writing
+    from boltzkit.cli import destinations, methods, reading
 
     files = options.pairs(arrays)
     estimator = reading.load(model, jobs, device)
     formats = methods.formats_for(estimator, name, bool(outputs))
-    writing.check_outputs(outputs, formats, model, data, list(files.values()))
+    destinations.check(outputs, formats, model, data, list(files.values()))
     named = options.settings(settings) | {key: io.read(file) for key, file in files.items()}
     given = methods.read(estimator, name, data, rows, target) if data else None
     methods.deliver(

@@ -33,12 +33,10 @@ def transform(
 
     boltzkit transform people.safetensors people.xlsx -o features.csv
     """
-    import pandas as pd
-
     from boltzkit import io
-    from boltzkit.cli import reading, writing
+    from boltzkit.cli import destinations, reading, writing
 
-    writing.check_outputs(outputs, writing.NUMBERS, model, data)
+    destinations.check(outputs, destinations.NUMBERS, model, data)
     estimator = reading.load(model, jobs, device)
     encode = reading.method_of(estimator, "transform", "a model with hidden features")
     named = reading.arguments_for(encode, layer=("layer", layer))
@@ -50,8 +48,9 @@ def transform(
         is_coarser = sum(map(len, each)) != len(source)
         result = writing.sequences_like(source, each) if is_coarser else source
         result = writing.results_for(result, io.join(each))
-    table = pd.DataFrame(result.values).add_prefix(type(estimator).__name__.lower())
-    writing.deliver(replace(result, values=table), outputs, False)
+    for output in outputs:
+        is_table = output.suffix.lower() in destinations.TABLES
+        io.write(output, writing.named_features(estimator, result) if is_table else result)
 
 
 def predict(
@@ -74,12 +73,12 @@ def predict(
     boltzkit predict reader.safetensors digits --probabilities -o classes.csv
     boltzkit predict pump.safetensors pump.csv -o expected.csv
     """
-    from boltzkit.cli import answers, reading, writing
+    from boltzkit.cli import answers, destinations, reading, writing
 
     estimator = reading.load(model, jobs, device)
     is_series = hasattr(estimator, "predict_next")
-    formats = writing.case_formats(estimator) if is_series else writing.NUMBERS
-    writing.check_outputs(outputs, formats, model, data, examples)
+    formats = destinations.case_formats(estimator) if is_series else destinations.NUMBERS
+    destinations.check(outputs, formats, model, data, examples)
     if not is_series:
         reading.method_of(estimator, "predict", "a causal model, or one fitted with a target")
     if probabilities:
@@ -116,9 +115,9 @@ def recommend(
     boltzkit recommend films.safetensors --user 7 -n 5
     boltzkit recommend films.safetensors -o everyone.csv
     """
-    from boltzkit.cli import answers, reading, writing
+    from boltzkit.cli import answers, destinations, reading, writing
 
-    writing.check_outputs(outputs, writing.TABLES, model, ratings)
+    destinations.check(outputs, destinations.TABLES, model, ratings)
     estimator = reading.load(model, jobs, device)
     reading.method_of(estimator, "recommend", "a model of ratings, from fit --model ratings")
     if users and ratings:
@@ -151,9 +150,9 @@ def search(
 
     boltzkit search news.safetensors queries.txt --in news.txt -n 3
     """
-    from boltzkit.cli import answers, reading, writing
+    from boltzkit.cli import answers, destinations, reading, writing
 
-    writing.check_outputs(outputs, writing.TABLES, model, data, among)
+    destinations.check(outputs, destinations.TABLES, model, data, among)
     estimator = reading.load(model, jobs, device)
     if reading.is_sequential(estimator) or not hasattr(estimator, "transform"):
         raise ValueError(f"search needs a model that gives each row a code, and {model} does not.")

@@ -81,9 +81,9 @@ def score(
     boltzkit score people.safetensors people.xlsx --json
     boltzkit score pump.safetensors pump.csv -o surprise.csv -o surprise.png
     """
-    from boltzkit.cli import reading, surprises, writing
+    from boltzkit.cli import destinations, reading, surprises
 
-    writing.check_outputs(outputs, writing.NUMBERS + writing.PICTURES, model, data, normal)
+    destinations.check(outputs, destinations.NUMBERS + destinations.PICTURES, model, data, normal)
     if not outputs and (normal, alarm, smooth) != (None, None, None):
         raise ValueError("Alarms are written for each row. Add -o surprise.csv.")
     estimator = reading.load(model, jobs, device)
@@ -114,9 +114,9 @@ def compare(
     boltzkit compare small.safetensors deep.safetensors digits.npz:test
     """
     from boltzkit import io
-    from boltzkit.cli import reading, writing
+    from boltzkit.cli import destinations, reading, writing
 
-    writing.check_outputs(outputs, writing.TABLES, models, data)
+    destinations.check(outputs, destinations.TABLES, models, data)
     loaded = {str(path): reading.load(path, jobs, device) for path in models}
     first = io.Recipe.of(loaded[str(models[0])])
     for path, model in loaded.items():
@@ -147,9 +147,9 @@ def watch(
 
     boltzkit watch pump.safetensors < frames.jsonl
     """
-    from boltzkit.cli import live, reading, writing
+    from boltzkit.cli import destinations, live, reading
 
-    writing.check_outputs([learn] if learn else [], writing.MODEL_FILES, model)
+    destinations.check([learn] if learn else [], destinations.MODEL_FILES, model)
     estimator = reading.load(model, jobs, device)
     follow = live.Follower(estimator, learn is not None)
     try:

@@ -106,12 +106,12 @@ def fit(
     boltzkit fit tunes --max-time 60 -o tunes.safetensors
     """
     from boltzkit import io
-    from boltzkit.cli import training, writing
+    from boltzkit.cli import destinations, training
     from boltzkit.estimators.saving import summary
 
     if progress:
         stop_holding()
-    writing.check_outputs([output], writing.MODEL_FILES, data, valid, unlabeled, edges)
+    destinations.check([output], destinations.MODEL_FILES, data, valid, unlabeled, edges)
     arguments = given(
         n_components=hidden and options.sizes(hidden), layers=layers, fine_tune=fine_tune,
         visible=visible and options.types(visible), hidden=hidden_units, covariance=covariance,
@@ -155,9 +155,9 @@ def from_weights(
     import numpy as np
 
     from boltzkit import io
-    from boltzkit.cli import writing
+    from boltzkit.cli import destinations
 
-    writing.check_outputs([output], writing.MODEL_FILES, arrays)
+    destinations.check([output], destinations.MODEL_FILES, arrays)
     if len(arrays) != (n_needed := 3 if model == "rbm" else 2):
         raise ValueError(f"--model {model} is made from {n_needed} arrays, not {len(arrays)}.")
     arguments = {"random_state": 0} | options.settings(settings)
