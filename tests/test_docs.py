@@ -1,5 +1,6 @@
 """The manual's examples run, and what it names exists."""
 
+import inspect
 import io
 import re
 import runpy
@@ -14,6 +15,7 @@ from boltzkit.cli.commands import app
 from boltzkit.estimators.base import Estimator
 from boltzkit.inference.samplers import SAMPLERS
 from boltzkit.units import HIDDEN_UNITS
+from tests import test_units
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -45,6 +47,20 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, request):
     # The contributor's guide registers new parts.
     with mock.patch.dict(HIDDEN_UNITS), mock.patch.dict(SAMPLERS):
         exec(blocks(page, "python"), {"__name__": __name__})
+
+
+@pytest.mark.parametrize(
+    "law", [name for name in vars(test_units.TestUnitLaws) if re.match("test_(?!.*kernel)", name)]
+)
+def test_the_contributor_s_unit_type_keeps_the_laws(law):
+    source, names = blocks(DOCS / "contributing.md", "python"), {"__name__": __name__}
+    exec(source[: source.index("import numpy")], names)
+    test = getattr(test_units.TestUnitLaws, law)
+    if hasattr(test, "hypothesis"):
+        test = test.hypothesis.inner_test
+    values = {"self": None, "units": names["Ternary"](), "path": "torch"}
+    values |= {"scale": 30, "n_frames": 2, "seed": 0}
+    test(**{name: values[name] for name in inspect.signature(test).parameters})
 
 
 @pytest.mark.parametrize(
