@@ -332,10 +332,10 @@ def test_under_torchrun_a_score_s_chains_are_shared_out(run):
     weights = np.random.default_rng(0).normal(0, 0.1, (40, 64))
     bk.RBM.from_weights(weights, np.zeros(64), np.zeros(40), random_state=0).save(M)
     alone = printed(run, f"score {M} digits.npz:test")
-    shared, _ = torchrun(f"score {M} digits.npz:test -o s.csv")
+    shared, _ = torchrun(f"score {M} digits.npz:test -o s.npy")
     # The second rank's chains have noise of their own, which moves the estimate within its error.
     assert 0 < abs(shared["log_likelihood"] - alone["log_likelihood"]) < 6 * alone["stderr"]
-    assert pd.read_csv("s.csv")["surprise"].mean() == pytest.approx(-shared["log_likelihood"])
+    assert np.load("s.npy").mean() == pytest.approx(-shared["log_likelihood"])
 
 
 def test_a_camera_clip_s_forecast_starts_from_its_last_frame(run):

@@ -42,8 +42,10 @@ def short_fits(monkeypatch):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    for fixture in ("examples", "short_fits") * (page in GUIDES):
-        request.getfixturevalue(fixture)
+    if page in GUIDES:
+        request.getfixturevalue("examples")
+    if page in (PAGES[0], *GUIDES):
+        request.getfixturevalue("short_fits")
     # The contributor's guide registers new parts.
     with mock.patch.dict(HIDDEN_UNITS), mock.patch.dict(SAMPLERS):
         exec(blocks(page, "python"), {"__name__": __name__})

@@ -55,7 +55,7 @@ def test_every_source_fits_and_scores_as_an_array(kind, tmp_path, small_windows,
     ordered = source(kind, TRAIN[LABELS.argsort()], tmp_path)
     model = bk.RBM(12, n_iter=60, random_state=0).fit(ordered)
     assert model.score(TEST) == pytest.approx(digits_model.score(TEST), abs=0.3)
-    gappy = np.where(np.arange(64) == 20, np.nan, TEST)
+    gappy = np.where(np.arange(64) == 20, np.nan, TEST[:60])
     for number, method in enumerate([model.transform, model.score_samples, model.impute]):
         (folder := tmp_path / str(number)).mkdir()
         found, expected = np.asarray(method(source(kind, gappy, folder))), method(gappy)

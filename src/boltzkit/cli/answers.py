@@ -101,7 +101,7 @@ def matches(
     else:
         distances, found = model.radius_neighbors(queries.values, radius=int(radius))
     owners = np.arange(len(queries)).repeat([len(own) for own in found])
-    distances, found = np.concatenate(list(distances)), np.concatenate(list(found)).astype(int)
-    order = np.lexsort((found, distances, owners))
-    parts = _described(queries, owners, "query"), _described(corpus, found[order], "match")
-    return pd.concat(parts, axis=1).assign(distance=distances[order])
+    gaps, rows = np.concatenate(list(distances)), np.concatenate(list(found)).astype(int)
+    order = np.lexsort((rows, gaps, owners))
+    parts = _described(queries, owners, "query"), _described(corpus, rows[order], "match")
+    return pd.concat(parts, axis=1).assign(distance=gaps[order])

@@ -32,15 +32,19 @@ def _alarm(
     return kept
 
 
-def _report(model: Any, data: io.Data, alarm: dict[str, float] | None, smooth: int) -> pd.DataFrame:
+def _report(
+    model: Any, data: io.Data, alarm: dict[str, float] | None, smooth: int, blames: bool
+) -> pd.DataFrame:
     """Each row's surprise, whether it raises the alarm, and the column most to blame."""
     options = reading.layout(data) | {"smooth": smooth}
     values = alarms.surprise(model, data.values, **options)
-    table, worst = pd.DataFrame({"surprise": values}), np.argsort(-values, kind="stable")
+    table = pd.DataFrame({"surprise": values})
     if alarm is not None:
         is_alarm = (values > alarm["threshold"]) & thresholds.is_settled(model, data, smooth)
         table["alarm"] = is_alarm.astype(int)
-    blamed = alarms.blame(model, data.values, worst, **options)
+    if not blames:
+        return table
+    blamed = alarms.blame(model, data.values, np.argsort(-values, kind="stable"), **options)
     return table if pd.isna(blamed).all() else table.assign(blame=blamed)
 
 
@@ -58,7 +62,10 @@ def write(
 ) -> dict[str, Any]:  # fmt: skip
     alarms.check_model(model)
     alarm = _alarm(model, normal, rate, smooth)
-    table = _report(model, data, alarm, int(alarm["smooth"]) if alarm else smooth or 1)
+    # Blame is costly. Tables show it, and so do the alarms of a picture.
+    shown = destinations.TABLES + (PICTURES if alarm else ())
+    blames = any(suffix_of(output) in shown for output in outputs)
+    table = _report(model, data, alarm, int(alarm["smooth"]) if alarm else smooth or 1, blames)
     for output in outputs if ranks.is_first() else ():
         if suffix_of(output) in PICTURES:
             from boltzkit import plotting
