@@ -14,6 +14,8 @@ from boltzkit.models.windowed import Windowed
 from boltzkit.storage.order import Indices
 
 _CHAINS, _TOLERANCE, _MOST_WORK = 64, 0.2, 1e12
+# Sweeping a frame costs as much as this many links, however few it has.
+_LINKS_A_FRAME = 25_000
 
 
 @functools.lru_cache(maxsize=32)
@@ -49,8 +51,9 @@ class PartitionByLength:
                     machine, key, min(self._n_steps or 200, 200), _CHAINS // 4
                 )
                 n_chains = _CHAINS if self._n_steps is None else _CHAINS // 4
+                work = _MOST_WORK * machine.n_links / (machine.n_links + length * _LINKS_A_FRAME)
                 estimate = partition.annealed(
-                    machine, base, key, self._n_steps, n_chains, None, _TOLERANCE, _MOST_WORK
+                    machine, base, key, self._n_steps, n_chains, None, _TOLERANCE, work
                 )
             self._known[length] = estimate
         return self._known[length]
