@@ -7,12 +7,19 @@ import pytest
 import torch
 from scipy.special import logsumexp
 
+from boltzkit import RBM
 from boltzkit.couplings import Dense
-from boltzkit.inference import annealing, tiled
+from boltzkit.fitting import rbm_task
+from boltzkit.inference import annealing, gibbs, tiled
 from boltzkit.inference.chains import steady
 from boltzkit.inference.reference import ReferenceChains
 from boltzkit.inference.tiled import Tile, TiledChains
+from boltzkit.kernels.gpu.launch import launch
+from boltzkit.kernels.gpu.replay import recordable
+from boltzkit.learning import adam, stepping
+from boltzkit.learning import tiled as tiled_rule
 from boltzkit.machine import Layer, Machine
+from boltzkit.models.parameters import Parameters, Spec
 from tests.oracle import BITS, TinyRBM, assert_frequencies
 
 pytest.importorskip("triton")
@@ -108,3 +115,67 @@ def test_a_kernel_is_trusted_only_if_it_matches_the_reference(device, monkeypatc
     monkeypatch.setattr(TiledChains, "run", lambda *a, **k: run(*a, **k) + 0.1)
     with pytest.warns(UserWarning, match="plain PyTorch"):
         assert not check(device)
+
+
+def test_noise_is_independent_across_units_chains_and_sweeps(device):
+    machine = random_machine((100, 28), device).map_parameters(torch.zeros_like)
+    chains, n = TiledChains(machine, 4000), 4000
+    draws = []
+    for n_sweeps in 1, 2:
+        chains.run(0, steady(n_sweeps))
+        draws += [2 * state.cpu().numpy() - 1 for state in chains.states]
+    spins = np.column_stack([*draws, np.roll(draws[0], 1, 0), np.ones(n)])
+    errors = (spins.T @ spins / n**0.5)[np.triu_indices(spins.shape[1], 1)]
+    assert np.abs(errors).max() < 5.5
+    assert abs(errors.var() - 1) < 5 * (2 / len(errors)) ** 0.5
+
+
+@pytest.mark.parametrize("module", [tiled_rule, stepping])
+def test_an_update_is_trusted_only_if_it_matches_the_reference(device, module, monkeypatch):
+    monkeypatch.setattr(gibbs, "has_tiles", lambda *_: True)
+    assert module.matches_reference.__wrapped__(device)
+
+    def all_but_the_last(kernel, *arguments, **constants):
+        if kernel.__name__ not in ("contrast", "recentre"):
+            launch(kernel, *arguments, **constants)
+
+    monkeypatch.setattr(module, "launch", all_but_the_last)
+    with pytest.warns(UserWarning, match="plain PyTorch"):
+        assert not module.matches_reference.__wrapped__(device)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_adam_steps_as_on_the_cpu(device, is_centred, monkeypatch):
+    specs = {"a": Spec((1, 37)), "b": Spec((1, 150), rate=0.5), "free": Spec((20, 5), decays=2)}
+    if is_centred:
+        specs["w"] = Spec((37, 150), True, ("a", "b"))
+        specs["lags"] = Spec((2, 150, 37), True, ("b", "a"), directed=True, rate=2)
+    there = adam.Adam(Parameters(specs, torch.device("cpu")))
+    monkeypatch.setattr(adam, "is_compiled", lambda _: False)
+    monkeypatch.setattr(stepping, "has_triton", lambda _: True)
+    here = adam.Adam(Parameters(specs, device))
+    for optimiser in there, here:
+        parameters, generator = optimiser.parameters, torch.Generator().manual_seed(0)
+        optimiser.set_decay(0.1)
+        with recordable(device):
+            for _ in range(4):
+                for name in specs:
+                    moments = parameters.view(parameters.moments, name)
+                    moments.copy_(torch.randn(moments.shape, generator=generator))
+                optimiser.step(0.01)
+    torch.testing.assert_close(here.centres.cpu(), there.centres)
+    for name in specs:
+        found = here.parameters[name].cpu()
+        torch.testing.assert_close(found, there.parameters[name], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("solver", ["pcd", "cd"])
+def test_a_fit_ends_as_under_the_general_rule(device, solver, monkeypatch):
+    monkeypatch.setattr(gibbs, "has_tiles", lambda *_: True)
+    monkeypatch.setattr(rbm_task, "has_kernel", lambda _: False)
+    rows, ends = np.random.default_rng(0).random((20, 9)) < 0.3, []
+    model = RBM(5, solver=solver, n_iter=3, n_gibbs_steps=1, validation_fraction=0, device=device)
+    for is_tiled in True, False:
+        monkeypatch.setattr(rbm_task, "has_tiled_contrast", lambda _, answer=is_tiled: answer)
+        ends.append(model.set_params(n_chains=30, random_state=0).fit(rows).components_)
+    assert 0 < np.median(np.abs(ends[0] - ends[1])) < 1e-4

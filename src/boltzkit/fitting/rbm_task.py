@@ -16,6 +16,7 @@ from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
 from boltzkit.learning.doubled import DoubledContrast
 from boltzkit.learning.fused import FusedContrast
+from boltzkit.learning.tiled import TiledContrast, has_tiled_contrast
 from boltzkit.machine import Machine
 from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import Restricted
@@ -61,6 +62,9 @@ class RBMTask(RowTask):
             n_chains = method.n_chains if method.solver == PCD else None
             form = data.is_binary, data.has_gaps, method.sampler
             rule = FusedContrast(self.model, self.parameters, batch_size, n_chains, *form)
+        elif method.solver in (PCD, CD) and has_tiled_contrast(self.machine):
+            n_chains = method.n_chains if method.solver == PCD else None
+            rule = TiledContrast(self.machine, self.parameters, n_chains, method.sampler)
         else:
             rule = method.rule(self.parameters, self._unroll, self.machine)
         self._start_chains(rule, data)

@@ -8,15 +8,14 @@ import math
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from boltzkit.kernels.adam import EPSILON, adam_step
+from boltzkit.kernels.adam import adam_step
 from boltzkit.kernels.compiler import padded
-from boltzkit.kernels.gpu.replay import Replay
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.simd import LANES
 from boltzkit.kernels.tensors import is_compiled
+from boltzkit.learning.stepping import DeviceStep, Stepping
 from boltzkit.models.parameters import Parameters
 
 _BAND = 32
@@ -45,7 +44,7 @@ class Adam:
         self._decaying = np.array([spec.decays for spec in specs], np.float32)
         self._decays = np.zeros_like(self._rates)
         self._arguments = self._bind() if is_compiled(parameters.values) else None
-        self._torch: _TorchStep | None = None
+        self._torch: DeviceStep | None = None
 
     def slow_down(self, names: Collection[str], factor: float) -> None:
         self._rates[[name in names for name in self.parameters.specs]] *= factor
@@ -88,59 +87,9 @@ class Adam:
             settings = rate, self.keep_first, self.keep_second, unbias, share
             adam_step(*crew(self._work), *self._arguments, *settings)
         else:
-            self._torch = self._torch or _TorchStep(self, self._rates, self._decays)
+            if self._torch is None:
+                fixed = (self.keep_first, self.keep_second), self._rates, self._decays
+                self._torch = DeviceStep(Stepping(self.parameters, self.tensors(), *fixed))
             self._torch(rate / unbias**0.5, share)
         if self._constrain is not None:
             self._constrain(self.parameters)
-
-
-class _TorchStep:
-    """The kernel's step as few operations on whole buffers, which CUDA records."""
-
-    def __init__(self, adam: Adam, rates: np.ndarray, decays: np.ndarray) -> None:
-        self._parameters = parameters = adam.parameters
-        self._state, self._keeps = adam.tensors(), (adam.keep_first, adam.keep_second)
-        self._rates, self._decays, self._slopes = parameters.zeros(3, len(parameters.values))
-        for name, rate, decay in zip(
-            parameters.specs, rates.tolist(), decays.tolist(), strict=True
-        ):
-            parameters.view(self._rates, name).fill_(rate)
-            parameters.view(self._decays, name).fill_(decay)
-        self._rate, self._share = parameters.zeros(2)
-        self._last_share, self._replay = 0.0, Replay(parameters.device)
-
-    def __call__(self, rate: float, share: float) -> None:
-        self._rate.fill_(rate)
-        if share != self._last_share:
-            self._last_share = share
-            self._share.fill_(share)
-        self._replay(self._move)
-
-    @torch.no_grad()
-    def _move(self) -> None:
-        parameters, slopes, (first, second, centres) = (
-            self._parameters,
-            self._slopes,
-            self._state.values(),
-        )
-        torch.addcmul(parameters.gradient, self._decays, parameters.values, value=-1, out=slopes)
-        centred = [
-            (parameters.view(slopes, name), spec.directed, *spec.between)
-            for name, spec in parameters.specs.items()
-            if spec.between
-        ]
-        for own, is_directed, rows, columns in centred:
-            own.addcmul_(parameters.view(centres, rows).T, parameters.slope(columns), value=-1)
-            if not is_directed:
-                own.addcmul_(parameters.slope(rows).T, parameters.view(centres, columns), value=-1)
-        first.lerp_(slopes, 1 - self._keeps[0])
-        second.lerp_(slopes.square_(), 1 - self._keeps[1])
-        # The slopes' buffer, and so each of `centred`, now takes the changes.
-        torch.div(first, torch.sqrt(second, out=slopes).add_(EPSILON), out=slopes)
-        parameters.values.add_(slopes.mul_(self._rates).mul_(self._rate))
-        for own, is_directed, rows, columns in centred:
-            summed = own.sum(0) if own.ndim == 3 else own
-            parameters[columns][0].addmv_(summed.T, parameters.view(centres, rows)[0], alpha=-1)
-            if not is_directed:
-                parameters[rows][0].addmv_(summed, parameters.view(centres, columns)[0], alpha=-1)
-        centres.lerp_(parameters.means, self._share)
