@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 import boltzkit as bk
+from benchmarks.board.eager_layers import Causal
 from benchmarks.common import compare, flat, run, seconds
-from benchmarks.eager import Eager, draw
+from benchmarks.eager import draw
 
 
 def _waited(work: Callable[[], object]) -> Callable[[], None]:
@@ -72,11 +73,13 @@ def updates(folder: Path) -> None:
 
 def sequences(_: Path) -> None:
     videos = bk.datasets.bouncing_balls(1000, n_frames=100, random_state=0)
-    for name, model, order in ("TRBM", bk.TRBM(200, order=4), 4), ("RNN-RBM", bk.RNNRBM(200), 0):
+    for name, model in ("TRBM", bk.TRBM(200, order=4)), ("RNN-RBM", bk.RNNRBM(200)):
         options = {"batch_size": 32, "window": 20, "n_gibbs_steps": 10, "n_iter": 2}
         model.set_params(validation_fraction=0, device="cuda", **options)
-        eager, data = Eager(400, 200, order).cuda(), torch.from_numpy(videos).float().cuda()
-        peer = _waited(partial(eager.fit, data.repeat(2, 1, 1), 32, 20, 10))
+        arrays, data = model.fit(videos).parameters_, torch.from_numpy(videos).float().cuda()
+        with torch.device("cuda"):
+            eager = Causal(arrays)
+        peer = _waited(partial(eager.fit, data, model.n_updates_, 32, 20, 10))
         compare(f"{name}, 2 epochs", partial(model.fit, videos), peer, 1)
 
 
