@@ -28,6 +28,8 @@ _SWEEPS, _ONLINE_SWEEPS, _BAG_SWEEPS = (2, 18), (5, 5), (2, 4)
 _REAL_EPOCHS = 0.3
 _EPOCHS, _FEWEST_EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 1500, 3, 600, 40_000
 _MOST_COST = 60.0
+# A small model has little to learn, from however many rows.
+_UPDATES_A_WEIGHT, _SMALL_MODEL_UPDATES = 5, 4000
 # Large weights give long documents modes far from the data, which cost more than they gain.
 _BAG_DECAY = 4.0
 _SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT = 10_000, 20
@@ -89,8 +91,7 @@ def make_task(model: RBM, layers: Restricted, batch_size: int, **level: Any) -> 
     arguments.check_memory(
         needed, f"Fitting {n_visible:,} x {n_hidden:,} weights on {n_chains:,} chains"
     )
-    device = arguments.choose_device(model.device)
-    return RBMTask(layers, method, device, **level)
+    return RBMTask(layers, method, model._device(), **level)
 
 
 def chains_for(model: Estimator) -> int:
@@ -124,7 +125,8 @@ def fit_settings(model: RBM, task: RowTask, split: Split, rows: Rows) -> Setting
     # Once a wide model has seen each row a few hundred times, it has nothing left to learn.
     n_epochs = _EPOCHS / max(1, rows.width * model.n_components / 1e4) ** 0.5
     n_epochs *= _REAL_EPOCHS if layers.is_correlated and layers.n_reals == layers.n_visible else 1
-    automatic = min(n_epochs * epoch, _MOST_UPDATES, _MOST_COST / cost)
+    of_size = max(_SMALL_MODEL_UPDATES, _UPDATES_A_WEIGHT * task.machine.n_links)
+    automatic = min(n_epochs * epoch, of_size, _MOST_UPDATES, _MOST_COST / cost)
     automatic = int(max(automatic, _FEWEST_UPDATES, _FEWEST_EPOCHS * epoch))
     n_updates, seconds = model._length(len(rows), batch_size, automatic)
     decay = _weight_decay(layers, ranks.team().total(rows.n_effective))

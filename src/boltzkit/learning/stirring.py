@@ -23,8 +23,8 @@ _TUNING_PERIOD, _NEWS_SHARE, _BASE_ROWS = 100, 0.3, 100.0
 _WATCH_SHARE, _WATCH_COST, _UPDATE_COST, _SHORTEST_WATCH = 0.025, 8e-4, 2e-5, 25
 # A transition that is taken renews a chain in all directions, and the watch sees only one.
 _TRANSITION_WORTH, _LEAST_RATE = 3.0, 0.02
-# A gain in nats that no mixing chain would meet.
-_MISSED, _ALARM_MOVES = 15.0, 50
+# A correlation from one watch to the next, and a gain in nats that no mixing chain would meet.
+_SLOW, _MISSED, _ALARM_MOVES = 0.4, 15.0, 50
 # On a device, these updates cannot be replayed, and so cost several.
 _UNRECORDED_COST = 4
 _MEMORY, _N_WATCHES, _N_TEMPERED, _ALARM, _RATE = range(5)
@@ -63,7 +63,8 @@ class Stirrer:
         # The chains that each way renews in the time of one transition.
         by_sweeps = len(self._before) * (1 - self._facts[_MEMORY]) * _WATCH_SHARE
         by_melting = self._n_moved * max(self._facts[_RATE], _LEAST_RATE)
-        return bool(_TRANSITION_WORTH * by_melting > by_sweeps or self._facts[_ALARM] > 0)
+        is_stuck = self._facts[_MEMORY] > _SLOW and _TRANSITION_WORTH * by_melting > by_sweeps
+        return bool(is_stuck or self._facts[_ALARM] > 0)
 
     def _opened(self) -> Sampler:
         if self._sampler is None:
