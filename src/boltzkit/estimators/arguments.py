@@ -1,5 +1,6 @@
 """Checks of an estimator's arguments."""
 
+import functools
 import math
 import numbers
 import os
@@ -15,6 +16,7 @@ from boltzkit.storage import ranks
 
 # Adam moves each weight by about the rate at every update, whatever the gradient's size.
 MAX_LEARNING_RATE = 1.0
+_CPU = torch.device("cpu")
 
 
 def _is_number(value: object, kind: type) -> bool:
@@ -98,10 +100,13 @@ def key_from(random_state: Any) -> int:
     return derive(random_state)
 
 
+_has_cuda = functools.cache(torch.cuda.is_available)
+
+
 def choose_device(device: Any) -> torch.device:
+    if device == "cpu" or (device == "auto" and not _has_cuda()):
+        return _CPU
     if device == "auto":
-        if not torch.cuda.is_available():
-            return torch.device("cpu")
         device = "cuda"
     if str(device) == "cuda" and (number := ranks.local_rank()) is not None:
         device = f"cuda:{number}"

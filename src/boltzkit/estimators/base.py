@@ -16,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
 from boltzkit.estimators import agreement, arguments, notebook, saving
+from boltzkit.estimators.keeping import Kept
 from boltzkit.fitting.progress import Show, progress_bar
 from boltzkit.fitting.run import Fit
 from boltzkit.fitting.task import Settings, Split, Task
@@ -29,6 +30,11 @@ from boltzkit.storage.model_file import Arrays
 
 def given(value: Any, default: Any) -> Any:
     return default if isinstance(value, str) and value == "auto" else value
+
+
+def _is_shared(array: Any) -> bool:
+    """Whether a tensor can use the array's own memory."""
+    return isinstance(array, np.ndarray) and array.dtype == np.float32 and array.flags.carray
 
 
 @dataclass(frozen=True)
@@ -182,8 +188,25 @@ class Estimator(BaseEstimator, ABC):
         return arguments.choose_device(self.device)
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
-        array = np.require(array, np.float32, ["C", "W"])
-        return torch.from_numpy(array).to(self._device())
+        own = torch.from_numpy(
+            array if _is_shared(array) else np.array(array, np.float32, order="C")
+        )
+        return own if (device := self._device()).type == "cpu" else own.to(device)
+
+    def _watched(self) -> Arrays:
+        """The arrays that users can change."""
+        return {}
+
+    def _keep[Result](
+        self, name: str, make: Callable[[], Result], form: object = None, is_view: bool = False
+    ) -> Result:
+        """What `make` gives, kept while the weights, the device and `form` stay the same.
+
+        With `is_view`, it holds nothing but the arrays as `_tensor` gives them.
+        """
+        arrays = self._watched()
+        is_view = is_view and self._device().type == "cpu" and all(map(_is_shared, arrays.values()))
+        return self._store.get(arrays, name, (self.device, form), make, is_view)
 
     def _fresh_key(self, random_state: Any = None) -> int:
         """Other noise on each call, in a sequence that the model's seed fixes."""
@@ -199,6 +222,7 @@ class Estimator(BaseEstimator, ABC):
         self._coding, self._key, self._draw_key, self._n_draws = coding, key, key, 0
         # `set_params` after a fit must not change what the saved arrays mean.
         self._fitted_with = saving.saved_arguments(self)
+        self._store = Kept()
         self.history_: list[dict[str, float]] = []
         self.n_updates_, self.weight_decay_ = 0, 0.0
         self._set_arrays(arrays)

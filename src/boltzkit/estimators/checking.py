@@ -53,6 +53,15 @@ def _are_bytes(matrix: Any) -> bool:
     return matrix.dtype == np.uint8 and not np.ma.isMaskedArray(matrix)
 
 
+def _count_bits(block: NDArray[Any], on: float) -> int | None:
+    """How many are on, or None if some are neither on nor off."""
+    n_on = np.count_nonzero(block if block.dtype == bool and on == 1 else block == on)
+    is_whole = (block.dtype == bool and on == 1) or n_on + np.count_nonzero(
+        block == 0
+    ) == block.size
+    return int(n_on) if is_whole else None
+
+
 def check(
     matrix: Any, book: Codebook, name: str, columns: Sequence[Any] | None = None,
     is_numbered: bool = True, is_later: bool = False,
@@ -76,11 +85,13 @@ def check(
         if is_bits and not is_binary and limit == book.scale == 255 and _are_bytes(values):
             break  # They are grey levels, and none can be out of range.
         block = dense(values[start : start + size])
-        if is_bits:
-            n_on = np.count_nonzero(block == book.scale)
+        if is_bits and is_binary and (n_on := _count_bits(block, book.scale)) is not None:
             top = book.scale if n_on else top
-            if n_on + np.count_nonzero(block == 0) == block.size:
-                continue
+            continue
+        if is_bits and block.min() >= 0 and (high := float(block.max())) <= limit:
+            is_binary = is_binary and not ((block > 0) & (block < book.scale)).any()
+            top = max(top, high)
+            continue
         for kind, own in book.columns.items():
             part = block if len(book.kinds) == 1 else block[:, own]
             if (faults := _faults(kind, part, limit, is_later)).any():

@@ -26,7 +26,7 @@ from boltzkit.inference import conditional, mean_field
 from boltzkit.inference.jumps import N_ANCHORS
 from boltzkit.inference.partition import Effort
 from boltzkit.inference.totals import Totals
-from boltzkit.machine import VISIBLE, Machine
+from boltzkit.machine import VISIBLE
 from boltzkit.models.general import General
 from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS
 from boltzkit.storage.model_file import Arrays
@@ -206,11 +206,11 @@ class BoltzmannMachine(SingleMachine):
         return super()._draw(n_samples, how, totals, key)[:, : self._model.n_visible]
 
     def _advance(
-        self, machine: Machine, data: Tensor, n_sweeps: int, known: Tensor | None
+        self, data: Tensor, n_sweeps: int, known: Tensor | None, is_binary: bool
     ) -> Tensor:
         states = self._starts(data, self._fresh_key())
         known = None if known is None else self._model.padded(known, False)
-        return super()._advance(machine, states, n_sweeps, known)[:, : data.shape[1]]
+        return super()._advance(states, n_sweeps, known, False)[:, : data.shape[1]]
 
     @property
     def couplings_(self) -> Any:

@@ -81,7 +81,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     @property
     def _sizes(self) -> tuple[int, ...]:
         """Of the hidden layers."""
-        return tuple(int(size) for size in np.atleast_1d(self.n_components))
+        return tuple(map(int, np.ravel(self.n_components).tolist()))
 
     def _frame(self, coding: Coding) -> Restricted:
         book, n_reals = coding.book, len(coding.book.means)
@@ -108,6 +108,9 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def _arrays(self) -> Arrays:
         return self.parameters_
 
+    def _watched(self) -> Arrays:
+        return self.parameters_
+
     def _optional_arrays(self) -> dict[str, tuple[int, ...]]:
         return {}
 
@@ -120,7 +123,10 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         self._model, self.parameters_ = model, arrays
 
     def _tensors(self) -> dict[str, Tensor]:
-        return {name: self._tensor(array) for name, array in self.parameters_.items()}
+        def convert() -> dict[str, Tensor]:
+            return {name: self._tensor(array) for name, array in self.parameters_.items()}
+
+        return dict(self._keep("tensors", convert, is_view=True))
 
     def _rows(self, X: Any) -> Rows:
         return self._coding.rows(X, type(self).__name__)
@@ -131,6 +137,8 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         for places, block in rows.blocks(sum(self._sizes)):
             part = function(self._tensor(block))
             part = part.cpu().numpy() if isinstance(part, Tensor) else part
+            if len(block) == len(rows):
+                return np.ascontiguousarray(part)
             if result is None:
                 result = np.empty((len(rows), *part.shape[1:]), part.dtype)
             result[places] = part

@@ -128,6 +128,8 @@ class RBM(SingleMachine):
         """E[h | v] for each row, given the values that are present."""
         with self._working():
             machine, rows = self._machine(), self._rows(X)
+            if not rows.has_gaps:
+                return self._map(rows, machine.infer)
             return self._map(
                 rows, lambda v: conditional.features(machine, v, self._key, self._filling(v))
             )

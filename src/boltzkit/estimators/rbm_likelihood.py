@@ -1,6 +1,7 @@
 """A fitted model of rows as a density: its log Z, and the likelihood of rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,6 @@ from boltzkit.inference.totals import N_PEAKS, Climb, Ladder, Totals, totals_of
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import VISIBLE, Machine
 from boltzkit.storage import ranks
-from boltzkit.storage.model_file import Arrays
 from boltzkit.storage.rows import Rows
 
 Doubles = NDArray[np.float64]
@@ -29,12 +29,6 @@ Doubles = NDArray[np.float64]
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class RowDensity(LayeredEstimator):
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if state.get("_known_log_z") and isinstance(state["_known_log_z"][1], Ladder):
-            state["_known_log_z"] = None  # Its chains are views of a kernel's buffers.
-        return state
-
     def _machine_sizes(self) -> tuple[int, ...]:
         """Of the layers of the model's undirected part."""
         return self._coding.book.n_units, *self._sizes
@@ -44,18 +38,15 @@ class RowDensity(LayeredEstimator):
         shapes = {base_name(k): (1, size) for k, size in enumerate(sizes)}
         return shapes | {PEAKS: (N_PEAKS, sum(sizes[1::2])), ANCHORS: (N_ANCHORS, sum(sizes[1::2]))}
 
-    def _set_arrays(self, arrays: Arrays) -> None:
-        super()._set_arrays(arrays)
-        self._known_log_z: tuple[Arrays, Estimate | Ladder] | None = None
-
     def _machine(self) -> Machine:
-        return self._model.machine(self._tensors())
+        return self._keep("machine", lambda: self._model.machine(self._tensors()), is_view=True)
 
     def _base(self, machine: Machine) -> Base:
-        names = [base_name(k) for k in range(len(machine.layers))]
-        if all(name in self.parameters_ for name in names):
-            return [self._tensor(self.parameters_[name]) for name in names]
-        return annealing.fit_base(machine, self._key, 200, partition.N_CHAINS)
+        names, tensors = [base_name(k) for k in range(len(machine.layers))], self._tensors()
+        if all(name in tensors for name in names):
+            return [tensors[name] for name in names]
+        fit = partial(annealing.fit_base, machine, self._key, 200, partition.N_CHAINS)
+        return fit() if machine.layers[VISIBLE].totals is not None else self._keep("base", fit)
 
     def _check_totals(self, totals: Any, n_rows: int, name: str, is_needed: bool) -> Totals | None:
         if (totals is None) == is_needed:
@@ -143,16 +134,13 @@ class RowDensity(LayeredEstimator):
             return partition.anchored(machine, anchors if method == "auto" else None, key, by_ais)
 
     def _log_z(self) -> Estimate | Ladder:
-        """The default log Z, or its source for counts, kept while the weights stay the same."""
-        arrays, known = self.parameters_, self._known_log_z
-        if known is None or not all(
-            np.array_equal(a, known[0].get(k, ())) for k, a in arrays.items()
-        ):
-            machine = self._machine()
-            has_totals = machine.layers[VISIBLE].totals is not None
-            found = self._ladder(machine, self._key) if has_totals else self.log_partition()
-            known = self._known_log_z = {k: a.copy() for k, a in arrays.items()}, found
-        return known[1]
+        """The default log Z, or its source for counts."""
+
+        def find() -> Estimate | Ladder:
+            has_totals = (machine := self._machine()).layers[VISIBLE].totals is not None
+            return self._ladder(machine, self._key) if has_totals else self.log_partition()
+
+        return self._keep("log Z", find)
 
     def _ladder(self, machine: Machine, key: int) -> Ladder:
         return Ladder(

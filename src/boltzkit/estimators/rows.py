@@ -1,7 +1,9 @@
 """What all models of rows share: fitting, filling gaps and sampling."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,7 +55,7 @@ class RowEstimator(RowDensity):
 
     def _filling(self, data: Tensor) -> conditional.Filling:
         """Chains that start far from the data's means keep some of that start, as a bias."""
-        if not data.sum().isnan():
+        if not math.isnan(data.sum()):
             return conditional.USUAL
         return conditional.Filling(200, 100, most_rounds=4, base=self._base(self._machine()))
 
@@ -67,7 +69,11 @@ class RowEstimator(RowDensity):
         machine = machine if beta == 1 else machine.tempered(beta)
         if totals is None:
             anchors = self._tensors().get(ANCHORS)
-            states = sampling.sample(machine, base, n_samples, key, n_steps, anchors, sampler)
+            find = partial(sampling.plan, machine, base, self._key, n_steps, anchors)
+            states = sampling.sample(
+                machine, base, n_samples, key, n_steps, anchors, sampler,
+                lambda *_: self._keep("plan", find, how),
+            )  # fmt: skip
             return machine.decode(states)
         return machine.decode(Ladder(machine, base, key, Climb()).sample(totals))
 

@@ -1,5 +1,6 @@
 """What the RBM and the general machine share: each row of data has a weight and a chain."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from boltzkit.estimators.codebook import GAUSSIAN
 from boltzkit.estimators.rbm_likelihood import Doubles, whole_rows
 from boltzkit.estimators.rows import RowEstimator
 from boltzkit.inference import gibbs
+from boltzkit.inference.chains import Chains
 from boltzkit.machine import Machine
 from boltzkit.storage.rows import dense
 
@@ -21,10 +23,16 @@ _FEWEST_CHAINS = 16
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class SingleMachine(RowEstimator):
+    def _open_chains(self, machine: Machine, n_chains: int, visible_first: bool) -> Chains:
+        """Kept, since a loop of single sweeps would spend its time rounding the weights."""
+        form = n_chains, visible_first, threading.get_ident()
+        return self._keep("chains", lambda: gibbs.open_chains(machine, *form[:2]), form)
+
     def _advance(
-        self, machine: Machine, data: Tensor, n_sweeps: int, known: Tensor | None
+        self, data: Tensor, n_sweeps: int, known: Tensor | None, is_binary: bool
     ) -> Tensor:
-        return gibbs.advance(machine, data, n_sweeps, self._fresh_key(), known)
+        how = n_sweeps, self._fresh_key(), known, is_binary, self._open_chains
+        return gibbs.advance(self._machine(), data, *how)
 
     def free_energy(self, X: Any) -> Doubles:
         """-log p(v) - log Z for each row, with missing values summed out."""
@@ -56,12 +64,12 @@ class SingleMachine(RowEstimator):
         """
         arguments.check_count("n_steps", n_steps)
         with self._working():
-            machine, rows = self._machine(), whole_rows(self._rows(V), "V")
+            rows = whole_rows(self._rows(V), "V")
             known = None if clamp is None else self._coding.mask(clamp, V, len(rows))
             result = np.empty((len(rows), rows.width), np.float32)
             for places, block in rows.blocks(self._n_features_out, _FEWEST_CHAINS):
                 fixed = None if known is None else self._tensor(known[places]) > 0
-                states = self._advance(machine, self._tensor(block), n_steps, fixed)
+                states = self._advance(self._tensor(block), n_steps, fixed, rows.is_binary)
                 result[places] = states.cpu().numpy()
             decoded = self._coding.book.decode(result)
             if known is not None and self._coding.book.means:  # Standardising rounds.

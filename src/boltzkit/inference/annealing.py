@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 from torch import Tensor
 
 from boltzkit.inference.chains import Betas, Chains
@@ -30,7 +29,7 @@ class Weights:
 
     @property
     def log_mean(self) -> Doubles:
-        return np.asarray(logsumexp(self.log, axis=1) - np.log(self.log.shape[1]))
+        return np.asarray(np.logaddexp.reduce(self.log, axis=1) - np.log(self.log.shape[1]))
 
     @property
     def relative(self) -> Doubles:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.inference.chains import Betas, Chains, as_tables, steady
-from boltzkit.inference.layout import Array, Integers, Layout, Route
+from boltzkit.inference.layout import Array, Integers, Route, layout_of
 from boltzkit.inference.rounding import FIELD_ERROR, RoundedWeights
 from boltzkit.kernels.compiler import aligned_zeros, padded
 from boltzkit.kernels.draws import NEVER
@@ -43,8 +43,8 @@ class CompiledChains(Chains):
         field_error: float = FIELD_ERROR,
     ) -> None:
         self._weights = RoundedWeights(machine, field_error)
-        self._layout = layout = Layout(machine, self._weights)
-        colours = machine.colours()
+        self._layout = layout = layout_of(machine, self._weights)
+        colours = tuple(map(tuple, machine.colours()))
         self._route = layout.route(colours[:: -1 if visible_first else 1], len(colours))
         self._data_route = layout.route(colours, 1) if n_data else self._route
         self.streams = np.arange(max(n_chains, n_data)) if streams is None else streams

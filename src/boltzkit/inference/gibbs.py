@@ -1,6 +1,7 @@
 """Opening chains on the fastest path that a machine allows, and plain Gibbs sampling."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,16 +93,21 @@ def start_hidden(chains: Chains, field: Tensor, key: int) -> None:
 
 
 def advance(
-    machine: Machine, data: Tensor, n_sweeps: int, key: int, known: Tensor | None = None
-) -> Tensor:
+    machine: Machine, data: Tensor, n_sweeps: int, key: int, known: Tensor | None = None,
+    is_binary: bool = False, opener: Callable[[Machine, int, bool], Chains] = open_chains,
+) -> Tensor:  # fmt: skip
     """`data` after `n_sweeps`, with the `known` columns held.
 
-    Grey levels enter the first hidden draw as they are.
+    Grey levels enter the first hidden draw as they are. `opener` may give chains that it has kept
+    for this very machine.
     """
     clamped = None if known is None else machine.clamp(data, known)
     free = machine.sized_like(data) if clamped is None else clamped.machine
-    chains = open_chains(free, len(data), visible_first=True)
-    if machine.graph is None:
+    is_state = is_binary and known is None
+    chains = (opener if free is machine else open_chains)(free, len(data), not is_state)
+    if is_state:
+        chains.states[VISIBLE].copy_(data)
+    elif machine.graph is None:
         start_hidden(chains, machine.drive(data), key)
     else:
         start = free.layers[VISIBLE].units.resolve(data, generator_on(data.device, derive(key)))

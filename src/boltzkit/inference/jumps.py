@@ -20,7 +20,7 @@ from boltzkit.machine import VISIBLE, Machine, dot
 from boltzkit.units import Bernoulli, Spin
 
 N_ANCHORS = 200
-_SHORTEST_PERIOD, _UNITS_PER_UPDATE, _SHARING_JUMPS = 4, 8, 30
+_SHORTEST_PERIOD, _UNITS_PER_UPDATE, _SHARING_JUMPS, _HOPELESS = 4, 8, 30, 1e-3
 # Sweeps of bits are so cheap that a jump costs as much as a thousand of them on a small machine.
 _BIT_PERIODS, _BIT_SWEEPS = (16, 1000), 8000
 
@@ -79,12 +79,20 @@ def _log_ratios(machine: Machine, drives: Tensor, states: Tensor) -> Tensor:
     return wanted - offered.logsumexp(1) + math.log(len(drives))
 
 
-def jump(machine: Machine, states: Tensor, rows: Tensor, key: int) -> None:
+def jump(machine: Machine, states: Tensor, rows: Tensor, key: int, n_tries: int = 1) -> None:
     """Move hidden `states` in place. The visible `rows` must not come from the same chains."""
     drives, generator = _drives(machine, rows), _generator(rows, key)
-    offers = _offers(machine, drives, len(states), generator)
-    new, old = _log_ratios(machine, drives, torch.cat([offers, states])).chunk(2)
-    states.copy_(torch.where(is_taken(new - old, generator)[:, None], offers, states))
+    old = _log_ratios(machine, drives, states)
+    for n_left in reversed(range(n_tries)):
+        offers = _offers(machine, drives, len(states), generator)
+        new = _log_ratios(machine, drives, offers)
+        # In a large model, hardly any offer has a chance.
+        is_last = not n_left or (new - old).clamp(max=0).exp().mean() * n_left < _HOPELESS
+        taken = is_taken(new - old, generator)
+        states.copy_(torch.where(taken[:, None], offers, states))
+        if is_last:
+            return
+        old = torch.where(taken, new, old)
 
 
 def _spread(folded: Tensor, layers: list[Tensor]) -> None:
@@ -92,11 +100,16 @@ def _spread(folded: Tensor, layers: list[Tensor]) -> None:
         state.copy_(part)
 
 
+def place(anchors: Tensor, states: list[Tensor]) -> None:
+    """Put each chain at its anchor."""
+    _spread(anchors, _jumping(states))
+
+
 def jump_layers(machine: Machine, states: list[Tensor], data: list[Tensor], key: int) -> None:
     """`jump` at any depth, for the odd layers together."""
     odd = torch.cat(_jumping(states), 1)
     jump(machine.folded(), odd, torch.cat(data[::2], 1), key)
-    _spread(odd, _jumping(states))
+    place(odd, states)
 
 
 def anchors_of(machine: Machine, data: list[Tensor]) -> Tensor:
@@ -110,8 +123,7 @@ def share_out(machine: Machine, states: list[Tensor], anchors: Tensor, key: int)
     """Bring annealed chains to their clusters in the right shares."""
     machine, generator = machine.folded(), _generator(anchors, key)
     odd, rows = torch.cat(_jumping(states), 1), _rows_for(machine, anchors, generator)
-    for number in range(_SHARING_JUMPS):
-        jump(machine, odd, rows, derive(key, number))
+    jump(machine, odd, rows, derive(key, "share"), _SHARING_JUMPS)
     _spread(_rows_for(machine, odd, generator), states[::2])
 
 

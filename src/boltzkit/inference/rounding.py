@@ -1,5 +1,6 @@
 """A machine's weights as the sweep kernel reads them: 16-bit planes, in both layouts."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -40,7 +41,10 @@ class RoundedWeights:
 
     def _lay_out(self, n_planes: int) -> None:
         sizes = [2 * packed_size(*matrix.shape) for matrix in self._matrices]
-        self.n_planes, self.offsets = n_planes, np.cumsum([0, *np.repeat(sizes, n_planes)])
+        self.n_planes, self.offsets = (
+            n_planes,
+            [0, *itertools.accumulate(size for size in sizes for _ in range(n_planes))],
+        )
         self.packed = aligned_zeros((self.offsets[-1],), np.int16)
         self.steps = np.full(len(sizes) * n_planes, self._limits[0], np.float32)
         self.depths = np.ones(len(self.steps), np.int64)

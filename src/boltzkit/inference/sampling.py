@@ -1,6 +1,8 @@
 """Equilibrium samples of a machine."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +22,9 @@ _FEWEST_CHAINS, _WEIGHING_CHAINS, _MOST_SPARE_CELLS = 64, 256, 2**22
 _FEWEST_STEPS, _USUAL_STEPS, _GIBBS_STEPS = 250, 4000, 1000
 # The rough seconds that a trial may take, up to the usual length and past it.
 _USUAL_COST, _LONG_COST = 5.0, 0.1
+
+# `plan`, or something that keeps its answers.
+type Planner = Callable[[Machine, Base, int, int | None, Tensor | None], Plan]
 
 
 def _exact(machine: Machine, n_samples: int, key: int) -> Tensor:
@@ -80,16 +85,31 @@ def _shares(clusters: strata.Strata, base: Base, key: int, n_steps: int) -> Doub
     return softmax(parts) if logsumexp(parts) > whole.log_mean[0] - 1 else None
 
 
-def settled(
-    machine: Machine, base: Base, n_wanted: int, key: int, n_steps: int | None = None,
-    anchors: Tensor | None = None, n_layers: int | None = None,
-) -> list[Tensor]:  # fmt: skip
-    """The first `n_layers`, or all: annealed, resampled, shared among the clusters, and mixed."""
-    clusters, generator = strata.find(machine, anchors, key), np.random.default_rng(key)
+class Plan(NamedTuple):
+    """What all samples of a machine have in common."""
+
+    n_steps: int
+    clusters: strata.Strata | None
+    shares: Doubles | None
+
+
+def plan(
+    machine: Machine, base: Base, key: int, n_steps: int | None, anchors: Tensor | None
+) -> Plan:
+    clusters = strata.find(machine, anchors, key)
     n_steps = n_steps or max(
         _length(machine, b, key) for b in (clusters.bases if clusters else [base])
     )
-    shares = None if clusters is None else _shares(clusters, base, key, n_steps)
+    return Plan(n_steps, clusters, clusters and _shares(clusters, base, key, n_steps))
+
+
+def settled(
+    machine: Machine, base: Base, n_wanted: int, key: int, n_steps: int | None = None,
+    anchors: Tensor | None = None, n_layers: int | None = None, planner: Planner = plan,
+) -> list[Tensor]:  # fmt: skip
+    """The first `n_layers`, or all: annealed, resampled, shared among the clusters, and mixed."""
+    n_steps, clusters, shares = planner(machine, base, key, n_steps, anchors)
+    generator = np.random.default_rng(key)
     counts = [n_wanted] if shares is None else generator.multinomial(n_wanted, shares).tolist()
     fewest, parts = min(_FEWEST_CHAINS, _MOST_SPARE_CELLS // machine.n_units), []
     for number, count in enumerate(counts):
@@ -115,7 +135,7 @@ def _by_gibbs(machine: Machine, base: Base, n_chains: int, key: int, n_steps: in
 
 def sample(
     machine: Machine, base: Base, n_samples: int, key: int, n_steps: int | None = None,
-    anchors: Tensor | None = None, sampler: str = "auto",
+    anchors: Tensor | None = None, sampler: str = "auto", planner: Planner = plan,
 ) -> Tensor:  # fmt: skip
     """Visible states. The "auto" sampler is exact for a small machine, and otherwise anneals."""
     if sampler in SAMPLERS:
@@ -129,7 +149,7 @@ def sample(
         return torch.cat([draw(size, derive(key, number)) for number, size in enumerate(sizes)])
     if n_steps is None and enumeration.cost(machine) <= enumeration.CHEAP:
         return _exact(machine, n_samples, key)
-    return settled(machine, base, n_samples, key, n_steps, anchors, n_layers=1)[VISIBLE]
+    return settled(machine, base, n_samples, key, n_steps, anchors, 1, planner)[VISIBLE]
 
 
 def sample_unweighted(

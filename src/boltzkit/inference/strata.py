@@ -17,7 +17,7 @@ from boltzkit.inference import annealing
 from boltzkit.inference.annealing import Base, Doubles
 from boltzkit.inference.chains import Chains, steady
 from boltzkit.inference.gibbs import open_chains
-from boltzkit.inference.jumps import N_ANCHORS
+from boltzkit.inference.jumps import N_ANCHORS, place
 from boltzkit.inference.keys import derive
 from boltzkit.machine import VISIBLE, Machine
 
@@ -101,9 +101,7 @@ def find(machine: Machine, anchors: Tensor | None, key: int) -> Strata | None:
     if anchors is None:
         return None
     chains = open_chains(machine, len(anchors), visible_first=True)
-    jumping = chains.states[1::2] or chains.states
-    for state, part in zip(jumping, anchors.split([s.shape[1] for s in jumping], 1), strict=True):
-        state.copy_(part)
+    place(anchors, chains.states)
     chains.run(derive(key, "anchors"), steady(1))
     directions = leading_directions(chains.states[VISIBLE], key)
     centres = _centres((chains.states[VISIBLE] @ directions).cpu().double().numpy())

@@ -30,6 +30,8 @@ _LOOP_ARGUMENTS = (types.int64, types.int64, types.int64)
 class _Team(threading.local):
     size = 1
     is_open = False
+    # What Numba's count was, once a kernel has needed another.
+    numba_threads = 0
 
 
 team = _Team()
@@ -73,8 +75,13 @@ def _loop_address() -> int:
 
 def crew(work: float) -> tuple[int, int]:
     """A kernel's first two arguments, for a call of about `work` arithmetic operations."""
-    if team.size == 1 or work < _WORTH_SHARING:
+    if work < _WORTH_SHARING or team.size == 1:
         return 1, 0
+    if not team.numba_threads:
+        torch_threads = torch.get_num_threads()
+        team.numba_threads = numba.get_num_threads()
+        numba.set_num_threads(team.size)
+        torch.set_num_threads(torch_threads)  # Starting Numba's pool resets it.
     return team.size, _loop_address()
 
 
@@ -143,20 +150,18 @@ def threads(n_jobs: int | None = None, *, repeatable: bool = False) -> Iterator[
         return
     torch_threads = torch.get_num_threads()
     size = _thread_count(n_jobs, torch_threads)
-    with contextlib.ExitStack() as stack:
-        # Not every threading layer of Numba's can be entered twice: a second caller works alone.
-        if _pool_lock.acquire(blocking=False):
-            stack.callback(_pool_lock.release)
-            stack.callback(torch.set_num_threads, torch_threads)
-            if size > 1:
-                stack.callback(numba.set_num_threads, numba.get_num_threads())
-                numba.set_num_threads(size)
-            torch.set_num_threads(1 if repeatable else size)
+    # Not every threading layer of Numba's can be entered twice: a second caller works alone.
+    has_pool = _pool_lock.acquire(blocking=False)
+    team.is_open = True
+    try:
+        if has_pool or _forked:
             team.size = size
-        elif _forked:
-            torch.set_num_threads(1)
-        team.is_open = True
-        try:
-            yield
-        finally:
-            team.size, team.is_open = 1, False
+            torch.set_num_threads(1 if repeatable else size)
+        yield
+    finally:
+        if team.numba_threads:
+            numba.set_num_threads(team.numba_threads)
+        if has_pool:
+            torch.set_num_threads(torch_threads)
+            _pool_lock.release()
+        team.size, team.is_open, team.numba_threads = 1, False, 0

@@ -12,6 +12,7 @@ from numba import float32, int16, uint64
 from boltzkit.kernels.compiler import inline, subroutine
 from boltzkit.kernels.packing import LINE, STRIP, strip_at
 from boltzkit.kernels.simd import (
+    LANES,
     absolute,
     convert,
     load,
@@ -27,7 +28,7 @@ CHUNK, GROUP = 1024, 64
 # A list has the rows to add from its start up, those to subtract from `CHUNK` down, and then how
 # many there are of each.
 N_ADDED, N_TAKEN, LIST = CHUNK, CHUNK + 1, CHUNK + 16
-_SCALED = STRIP // 2
+_SCALED, _DENSE_SHARE = STRIP // 2, 0.6
 
 
 @inline
@@ -119,14 +120,44 @@ def _scaled_adder(lanes: int) -> Any:
 _add_scaled_half, _add_scaled_line = map(_scaled_adder, (_SCALED, LINE))
 
 
+@inline
+def _add_all_rows(
+    strip: Any, column: int, step: float, span: Any, amounts: Any, sums: Any, to: int
+) -> None:
+    """Five lists at a time share the turning of each row into floats. The sums are the same."""
+    last = sums.shape[0] - 1
+    for c in range(0, last + 1, 5):
+        c1, c2, c3, c4 = min(c + 1, last), min(c + 2, last), min(c + 3, last), min(c + 4, last)
+        sum0 = sum1 = sum2 = sum3 = sum4 = zeros(LANES, float32)
+        for row in range(uint64(span[0]), uint64(span[1])):
+            line = convert(load(strip, (row, column), LANES), float32)
+            sum0 += line * amounts[c, row]
+            sum1 += line * amounts[c1, row]
+            sum2 += line * amounts[c2, row]
+            sum3 += line * amounts[c3, row]
+            sum4 += line * amounts[c4, row]
+        for n, change in enumerate((sum0, sum1, sum2, sum3, sum4)):
+            if c + n <= last:
+                store(sums, (c + n, to), load(sums, (c + n, to), LANES) + change * step)
+
+
 @subroutine
-def add_scaled_rows(matrix: Any, lists: Any, amounts: Any, sums: Any, to: int) -> None:
-    """As `add_rows`, with each listed row times its entry in that list's row of `amounts`."""
+def add_scaled_rows(matrix: Any, lists: Any, span: Any, amounts: Any, sums: Any, to: int) -> None:
+    """As `add_rows`, with each listed row times its entry in that list's row of `amounts`.
+
+    The lists cover the rows in `span`.
+    """
     numbers, start, height, width, step, _ = matrix
-    column = 0
+    column, n_listed = 0, 0
+    for c in range(sums.shape[0]):
+        n_listed += lists[c, N_ADDED]
+    is_dense = n_listed > _DENSE_SHARE * (span[1] - span[0]) * (sums.shape[0] + 3)
     while column < width:
         strip, left = strip_at(numbers, start, height, width, column)
-        if strip.shape[1] >= _SCALED:
+        if is_dense:
+            _add_all_rows(strip, column - left, step, span, amounts, sums, to + column)
+            column += LANES
+        elif strip.shape[1] >= _SCALED:
             _add_scaled_half(strip, column - left, step, lists, amounts, sums, to + column)
             column += _SCALED
         else:

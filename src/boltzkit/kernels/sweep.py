@@ -90,7 +90,8 @@ def _pass_on(
             plane, width, target = links[link, PLANE], links[link, WIDTH], links[link, TARGET]
             matrix = weights, links[link, OFFSET], height, width, steps[plane], depths[plane]
             if valued is not None and _has_runs(blocks, block):
-                add_scaled_rows(matrix, lists, valued[3][thread, :, start:], inputs, target)
+                amounts = valued[3][thread, :, start:]
+                add_scaled_rows(matrix, lists, (first, last), amounts, inputs, target)
                 continue
             add_rows(matrix, lists, inputs, target)
 

@@ -101,8 +101,9 @@ class Stirrer:
     def is_due(self, key: int, n_sweeps: int) -> bool:
         if self._is_idle:
             return False
-        jump, watch = self._periods(n_sweeps)
-        return _turn(key) % jump == 0 or _turn(key) % watch == 0 or self._tempers_at(key, watch)
+        jump, watch = self._known_periods.get(n_sweeps) or self._periods(n_sweeps)
+        turn = _turn(key)
+        return turn % jump == 0 or turn % watch == 0 or self._tempers_at(turn, watch)
 
     def __call__(self, data: list[Tensor], key: int, n_sweeps: int) -> None:
         """`data` has the states or the means of each layer on a batch."""

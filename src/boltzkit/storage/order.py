@@ -36,6 +36,8 @@ def shuffled_epochs(
     With `weights`, an item appears in proportion to its weight, to within one appearance.
     """
     n_batches = -(-n_items // batch_size)
+    if n_items == batch_size and weights is None:  # The order within a batch changes nothing.
+        yield from itertools.repeat(np.arange(n_items)[None])
     first_epoch, skipped = divmod(start, n_batches)
     # Seeding a generator costs as much as an update of a small model, so short epochs share one.
     together = max(1, 4096 // n_items)
