@@ -97,6 +97,10 @@ class Codebook:
         return np.array(self.means), np.array(self.spreads)
 
     def units(self) -> Units:
+        return self._units
+
+    @cached_property
+    def _units(self) -> Units:
         usual_total = torch.tensor([[float(round(np.mean(self.totals or 0)))]])
         every: dict[str, Units] = {
             BERNOULLI: Bernoulli(),

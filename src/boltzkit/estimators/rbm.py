@@ -117,10 +117,9 @@ class RBM(SingleMachine):
             online.learn(rows, settings, (rows.is_binary, rows.has_gaps))
             # The first chunk's means may be far from the data's, so AIS fits a base to the model.
             self.parameters_ = online.task.arrays(online.average)
-            chains = online.hidden_chains()
-            if chains is not None and jumps.applies(self._machine()):
-                shape = jumps.N_ANCHORS, chains.shape[1]
-                self.parameters_[ANCHORS] = np.resize(chains.cpu().numpy(), shape)
+            if (chains := online.hidden_chains) is not None and COUNTS not in coding.book.columns:
+                each = np.arange(jumps.N_ANCHORS)
+                self.parameters_[ANCHORS] = chains.cpu().numpy().take(each, 0, mode="wrap")
             self.n_updates_, self.weight_decay_ = online.n_updates, settings.weight_decay
         return self
 

@@ -49,7 +49,7 @@ def _weight_decay(layers: Restricted, n_rows: float) -> float:
 
 def _rate(layers: Restricted) -> float:
     """Small machines need larger weights, and wide ones sum more steps into each field."""
-    size = float(np.clip((layers.n_visible * layers.n_hidden / 4e5) ** -0.25, 0.25, 4))
+    size = min(max((layers.n_visible * layers.n_hidden / 4e5) ** -0.25, 0.25), 4)
     return _RATE * size / layers.span
 
 
@@ -145,7 +145,7 @@ def fit_settings(model: RBM, task: RowTask, split: Split, rows: Rows) -> Setting
 
 
 def online_settings(model: RBM, layers: Restricted, n_rows_seen: int) -> Settings:
-    decay = _weight_decay(layers, float(np.clip(n_rows_seen, 1000, 10_000)))
+    decay = _weight_decay(layers, min(max(n_rows_seen, 1000), 10_000))
     rate = given(model.learning_rate, _rate(layers) / 2)
     return Settings(
         math.inf, math.inf, batch_size_for(model), rate, 0, given(model.weight_decay, decay),

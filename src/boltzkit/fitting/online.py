@@ -25,9 +25,7 @@ class Online:
         self.average: Tensor = task.parameters.values.clone()
         self._form: object = None
         self._rule: Rule
-
-    def hidden_chains(self) -> Tensor | None:
-        return self._rule.tensors().get("chains1")
+        self.hidden_chains: Tensor | None = None
 
     def learn(self, data: Any, settings: Settings, form: object) -> None:
         """One pass over `data`. The rule is rebuilt, keeping its chains, when `form` changes."""
@@ -46,6 +44,7 @@ class Online:
                     if name in (old := self._rule.tensors()) and old[name].shape == tensor.shape:
                         tensor.copy_(old[name])
             self._rule, self._form = self.task.on_device(rule), (size, form)
+            self.hidden_chains = rule.tensors().get("chains1")
         batches = self.task.batches(data, size, key, 0)
         rate = settings.rate * math.sqrt(min(1, size / settings.batch_size))
         schedule = Schedule(1, math.inf, rate, 0, settings.weight_decay, settings.n_sweeps)

@@ -100,7 +100,7 @@ def plan(
     n_steps = n_steps or max(
         _length(machine, b, key) for b in (clusters.bases if clusters else [base])
     )
-    return Plan(n_steps, clusters, clusters and _shares(clusters, base, key, n_steps))
+    return Plan(n_steps, clusters, _shares(clusters, base, key, n_steps) if clusters else None)
 
 
 def settled(

@@ -37,7 +37,7 @@ from boltzkit.kernels.simd import (
 )
 
 _TILE = max(2 * WIDE, 64)  # Columns that a sparse row holds in registers.
-_DENSE_SHARE, _SAMPLE = 0.35, 128
+_DENSE_SHARE, _SAMPLE, _REUSE = 0.35, 128, 6
 # Rounding pays from these rows, inner indices and multiplications on.
 _ROUGH_ROWS, _ROUGH_DEPTH, _ROUGH_WORK = 18, 18, 5e5
 
@@ -51,6 +51,7 @@ def _add_sparse(
     stop: int,
 ) -> None:  # fmt: skip
     places, counts = scratch(BAND, DEPTH, int32), scratch(1, BAND, int32)
+    n_all = 0
     for i in range(height):
         n = 0
         for k in range(0, depth, 64):
@@ -59,24 +60,30 @@ def _add_sparse(
                 places[i, n] = k + lowest_bit(bits)
                 bits &= bits - 1
                 n += 1
-        counts[0, i] = n
+        counts[0, i], n_all = n, n_all + n
+    panel = scratch(DEPTH, _TILE, float32)
     for j in range(left, stop, _TILE):
-        count = min(_TILE, stop - j)
+        count, source = min(_TILE, stop - j), right[inner:, j:]
+        # Rows are cheaper to pick from a copy that lies in one piece.
+        is_copied = right.strides[1] != 4 or n_all > _REUSE * depth
+        if is_copied:
+            for k in range(depth * (count < _TILE)):  # Stale numbers could be slow denormals.
+                store(panel, (k, 0), zeros(_TILE, float32))
+            copy_panel(right, inner, j, depth, count, panel)
+            source = panel
         for i in range(height):
-            if counts[0, i] == 0:
-                continue
             sums = zeros(_TILE, float32)
-            if count == _TILE:
+            if count == _TILE or is_copied:
                 for n in range(counts[0, i]):
                     k = uint64(places[i, n])
-                    sums += load(right, (inner + places[i, n], j), _TILE) * band[i, k]
+                    sums += load(source, (k, 0), _TILE) * band[i, k]
             else:
                 for n in range(counts[0, i]):
                     k = uint64(places[i, n])
-                    sums += load_first(right, (inner + places[i, n], j), _TILE, count) * band[i, k]
-            store_first(
-                out, (top + i, j), sums + load_first(out, (top + i, j), _TILE, count), count
-            )
+                    sums += load_first(source, (k, 0), _TILE, count) * band[i, k]
+            if counts[0, i]:
+                sums += load_first(out, (top + i, j), _TILE, count)
+                store_first(out, (top + i, j), sums, count)
 
 
 @inline
@@ -85,7 +92,7 @@ def _is_dense(left: Any, right: Any) -> bool:
     n_set, (n_rows, depth) = 0, left.shape
     for n in range(_SAMPLE if depth else 0):
         n_set += left[n * n_rows // _SAMPLE, n * 7919 % depth] != 0
-    return right.strides[1] != 4 or (n_rows >= 4 and n_set > _SAMPLE * _DENSE_SHARE)
+    return (n_rows >= 4 and n_set > _SAMPLE * _DENSE_SHARE) or right.shape[1] <= LANES < n_rows
 
 
 @subroutine

@@ -73,7 +73,7 @@ class Restricted:
     def n_reals(self) -> int:
         return int(self.reals.stop - self.reals.start)
 
-    @property
+    @cached_property
     def span(self) -> float:
         """How much more a step of the weights changes this model than one of bits."""
         parts = self.visible.parts(self.n_visible)
