@@ -1,15 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import sparse, stats
 from scipy.special import expit
 
 from boltzkit.inference.chains import steady
 from boltzkit.inference.compiled import CompiledChains
 from boltzkit.kernels.parallel import threads
-from boltzkit.kernels.tensors import product, softplus_sums
+from boltzkit.kernels.sparse_product import multiply_sparse
+from boltzkit.kernels.tensors import array_product, product, softplus_sums
+from boltzkit.units import Spin
 from tests.oracle import rbm_machine
 
 sizes = st.integers(1, 300)
@@ -31,6 +35,51 @@ def test_product_matches_float64(n_rows, depth, n_columns, density, turn_left, t
     torch.testing.assert_close(result.double(), expected, rtol=0, atol=1e-4)
     torch.testing.assert_close(squashed.double(), expected.sigmoid(), rtol=0, atol=1e-5)
     assert torch.equal(product(left[-1:], right, bias[-1:]), result[-1:])
+
+
+@given(st.integers(18, 200), st.integers(100, 700), st.integers(280, 400), st.booleans())
+def test_a_rough_product_errs_by_its_rounding_alone(n_rows, depth, n_columns, is_turned):
+    generator = np.random.default_rng(depth)
+    left, right = (
+        generator.uniform(-1, 1, shape) for shape in [(n_rows, depth), (depth, n_columns)]
+    )
+    left[0], right[:, 0] = 1, 1  # The largest sum that there can be.
+    of_rows, of_columns = (10 ** generator.uniform(-6, 6, n) for n in [(n_rows, 1), n_columns])
+    factors = (left * of_rows).astype("f4"), (right * of_columns).astype("f4", "CF"[is_turned])
+    with threads(-1):
+        found = array_product(*factors, rough=True)
+    errors = (found / of_rows / of_columns - left @ right)[1:, 1:]
+    expected = np.sqrt(depth / 3 / 12 * (4095**-2 + 2047**-2))
+    assert 0.8 * expected < errors.std() < 1.1 * expected
+    assert found[0, 0] / of_rows[0, 0] / of_columns[0] == pytest.approx(depth, 1e-5)
+    np.testing.assert_array_equal(array_product(*factors, rough=True), found)
+
+
+@given(sizes, st.integers(1, 900), sizes, st.booleans())
+def test_sparse_rows_give_the_very_sums_of_dense_ones(n_rows, depth, n_columns, squash):
+    generator = np.random.default_rng(depth)
+    left = sparse.random_array((n_rows, depth), density=0.05, format="csr", dtype="f4", rng=0)
+    right, bias = (generator.standard_normal((n, n_columns), "f4") for n in (depth, 1))
+    rows = slice(n_rows // 3, n_rows)
+    found = np.empty((n_rows - rows.start, n_columns), "f4")
+    with threads(-1):
+        multiply_sparse(left, rows, right, found, bias, squash)
+    np.testing.assert_array_equal(found, array_product(left.toarray()[rows], right, bias, squash))
+
+
+@given(st.integers(1, 1200), st.integers(1, 500), st.integers(1, 70), st.booleans())
+def test_a_sweep_keeps_every_input_at_any_shape(n_visible, n_hidden, n_chains, has_spins):
+    generator = torch.Generator().manual_seed(n_hidden)
+    shapes = (n_visible, n_hidden), (1, n_visible), (1, n_hidden)
+    machine = rbm_machine(*(0.1 * torch.randn(shape, generator=generator) for shape in shapes))
+    if has_spins:
+        layers = replace(machine.layers[0], units=Spin()), machine.layers[1]
+        machine = replace(machine, layers=layers)
+    chains = CompiledChains(machine, n_chains, visible_first=True)
+    with threads(-1):
+        chains.run(0, steady(3), mean_of=1)
+    expected = chains.sampled_machine().mean(1, [chains.states[0], None])
+    torch.testing.assert_close(chains.means[1], expected, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("bias_rows", [1, 7])

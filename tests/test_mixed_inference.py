@@ -13,6 +13,7 @@ from scipy import special, stats
 
 import boltzkit as bk
 from boltzkit.estimators.base import Estimator
+from boltzkit.estimators.keeping import Kept
 from boltzkit.inference import annealing, enumeration, partition, totals
 from boltzkit.learning.contrast import Contrast
 from boltzkit.learning.fused import FusedContrast
@@ -83,6 +84,10 @@ def path(request, monkeypatch):
         monkeypatch.setattr(enumeration, "CHEAP", 0)
     if request.param == "torch":
         monkeypatch.setattr(Estimator, "_tensor", lambda _, array: torch.tensor(array).double())
+    get = Kept.get  # A model must not answer with what it worked out on another path.
+    monkeypatch.setattr(
+        Kept, "get", lambda *given: get(*given[:3], (given[3], request.param), *given[4:])
+    )
     return request.param
 
 

@@ -13,7 +13,7 @@ from scipy import integrate, special, stats
 from boltzkit.inference.chains import steady
 from boltzkit.inference.compiled import CompiledChains
 from boltzkit.kernels.draws import NEVER
-from boltzkit.units import Bernoulli, Categorical, Counts, Gaussian, Mixed, ReLU, Spin
+from boltzkit.units import HIDDEN_UNITS, Bernoulli, Categorical, Counts, Gaussian, Mixed, ReLU, Spin
 from tests.oracle import rbm_machine
 
 WIDTH = 6
@@ -23,7 +23,7 @@ LISTED = [
     Bernoulli(), Spin(), Categorical((3, 3)), Categorical((1, 2, 3)),
     Mixed((Spin(), Categorical((4,))), (2, 4)),
 ]  # fmt: skip
-EVERY = [*LISTED, Gaussian(), ReLU(), BAG, TABLE]
+EVERY = [*dict.fromkeys([*LISTED, *HIDDEN_UNITS.values()]), BAG, TABLE]
 
 
 def name(units):
@@ -37,7 +37,8 @@ def fields(scale, n_frames=1, seed=0):
 
 def kernel_draws(units, field, n_draws, key=0):
     """With no weights, a sweep draws from the biases alone."""
-    size = field.shape[1]
+    if not units.runs(size := field.shape[1]):
+        pytest.skip("PyTorch sweeps this type")
     machine = rbm_machine(torch.zeros(size, 1), field.float(), torch.zeros(1, 1), units)
     chains = CompiledChains(machine, n_draws)
     chains.run(key, steady(3), mean_of=0, n_averaged=2)

@@ -99,7 +99,7 @@ class Eager:
     def perplexity(self, counts: Any) -> float:
         counts = check_array(counts, accept_sparse=True)
         totals = torch.from_numpy(counts.sum(1))
-        fields = torch.from_numpy(counts @ self.w.numpy()) + totals[:, None] * self.c
+        fields = torch.from_numpy(counts @ self.w.numpy()) + self.c
         total = softplus(fields).sum() + (counts @ self.b.numpy()).sum()
         return float((-total / totals.sum()).exp())
 

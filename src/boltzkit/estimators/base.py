@@ -27,6 +27,8 @@ from boltzkit.storage import ranks
 from boltzkit.storage.atomic import PathLike, check_writable
 from boltzkit.storage.model_file import Arrays
 
+_COUNT_TYPES = int | np.integer | None
+
 
 def given(value: Any, default: Any) -> Any:
     return default if isinstance(value, str) and value == "auto" else value
@@ -172,7 +174,7 @@ class Estimator(BaseEstimator, ABC):
         return bundle
 
     def _threads(self, repeatable: bool = False) -> contextlib.AbstractContextManager[None]:
-        if self.n_jobs == 0 or not isinstance(self.n_jobs, int | np.integer | None):
+        if self.n_jobs == 0 or not isinstance(self.n_jobs, _COUNT_TYPES):
             raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
         return threads(self.n_jobs, repeatable=repeatable)
 
@@ -181,7 +183,7 @@ class Estimator(BaseEstimator, ABC):
         """The setting of every method of a fitted model."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        with self._threads(), torch.no_grad():
+        with self._threads(), torch.set_grad_enabled(False):
             yield
 
     def _device(self) -> torch.device:

@@ -21,6 +21,7 @@ from boltzkit.storage.rows import Code, Rows, dense, rows_per_block
 
 # A sweep draws each of a bag's words.
 MOST_TOTAL = 1_000_000
+_BLOCK_CELLS = 2**17
 _RULES = {
     SPIN: "Spin units need -1 or 1, but {found}. Use visible='gaussian' for other numbers.",
     COUNTS: "Counts must be whole numbers from 0 up, with no gaps, but {found}.",
@@ -62,6 +63,15 @@ def _count_bits(block: NDArray[Any], on: float) -> int | None:
     return int(n_on) if is_whole else None
 
 
+def _unit_interval(matrix: Any) -> Rows | None:
+    """The usual case, quickly: a small plain array that is all bits or grey levels."""
+    if type(matrix) is not np.ndarray or not 0 < matrix.size <= _BLOCK_CELLS:
+        return None
+    if _count_bits(matrix, 1) is not None:
+        return Rows(matrix, is_binary=True)
+    return Rows(matrix) if matrix.min() >= 0 and matrix.max() <= 1 else None
+
+
 def check(
     matrix: Any, book: Codebook, name: str, columns: Sequence[Any] | None = None,
     is_numbered: bool = True, is_later: bool = False,
@@ -71,6 +81,8 @@ def check(
     In data that `is_later` than training, a third value in a column that was only guessed to be
     two-valued is taken as an unseen category is.
     """
+    if book.is_all(BERNOULLI) and book.scale == 1 and (usual := _unit_interval(matrix)):
+        return usual
     code: Code | None = book if is_numbered or not book.labels else Unnumbered(book)
     is_entries = (
         sparse.issparse(matrix)
@@ -79,7 +91,7 @@ def check(
     )
     values, is_bits = matrix.data[:, None] if is_entries else matrix, book.is_all(BERNOULLI)
     is_binary, has_gaps, top = book.is_all(BERNOULLI, CATEGORICAL), False, 0.0
-    size, strays = rows_per_block(values.shape[1], 2**17), []
+    size, strays = rows_per_block(values.shape[1], _BLOCK_CELLS), []
     limit = 255 if book.scale > 1 and is_later else book.scale
     for start in range(0, values.shape[0], size):
         if is_bits and not is_binary and limit == book.scale == 255 and _are_bytes(values):
@@ -133,8 +145,15 @@ def check(
     return Rows(matrix, None if is_plain else code, is_binary, has_gaps)
 
 
+def totals_of(counts: Any) -> NDArray[np.float64]:
+    if sparse.issparse(counts):  # SciPy's own sum takes longer than one row's score.
+        ends = np.concatenate([[0], counts.data]).cumsum()[counts.indptr]
+        return ends[1:] - ends[:-1]
+    return np.asarray(counts.sum(axis=1, dtype=np.float64))
+
+
 def _check_totals(counts: Any, name: str) -> None:
-    totals = np.asarray(counts.sum(axis=1, dtype=np.float64))
+    totals = totals_of(counts)
     if totals.max(initial=0) > MOST_TOTAL:
         raise ValueError(
             f"Row {totals.argmax()} of {name} has counts that add up to {totals.max():,.0f}, and "

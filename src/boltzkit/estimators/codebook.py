@@ -56,7 +56,7 @@ class Codebook:
         return {kind: np.flatnonzero(kinds == kind) for kind in KINDS if kind in self.kinds}
 
     def is_all(self, *kinds: str) -> bool:
-        return all(kind in kinds for kind in self.columns)
+        return not self.columns.keys() - kinds
 
     @cached_property
     def labels(self) -> dict[int, tuple[Label, ...]]:
@@ -151,7 +151,8 @@ class Codebook:
     def decode(self, values: Block) -> NDArray[Any]:
         """Units, or their means, as a numeric block. A categorical column takes its likeliest."""
         if self.is_all(BERNOULLI):
-            levels = np.minimum(np.maximum(values, 0, dtype=np.float32), 1)
+            levels = np.maximum(values, 0, dtype=np.float32)
+            np.minimum(levels, 1, out=levels)
             return levels if self.scale == 1 else np.multiply(levels, self.scale, out=levels)
         dtype = np.float64 if GAUSSIAN in self.columns else np.float32
         out = self._by_column(values, np.empty((len(values), self.width), dtype), np.argmax)

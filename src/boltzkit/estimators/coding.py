@@ -206,6 +206,9 @@ class Coding:
         return table
 
     def rows(self, data: Any, owner: str, name: str = "X") -> Rows:
+        is_numbers = type(data) is np.ndarray and data.dtype.kind in "biuf"
+        if is_numbers and data.shape[1:] == (self.width,) and len(data):
+            return checking.check(data, self.book, name, self.columns, False, True)
         return self._check(self.table(data, owner, name), name)
 
     def _check(self, table: Any, name: str, is_later: bool = True) -> Rows:

@@ -169,7 +169,7 @@ def as_array(
         entries = data.to_sparse_coo().coalesce()
         data = sparse.coo_array((entries.values().numpy(), entries.indices().numpy()), data.shape)
     if sparse.issparse(data):
-        array = sparse.csr_array(data)
+        array = data if isinstance(data, sparse.csr_array) else sparse.csr_array(data)
         if not array.has_canonical_format:
             array = array.copy()
             array.sum_duplicates()

@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine, as a scikit-learn estimator."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,10 +19,19 @@ from boltzkit.estimators.single import SingleMachine
 from boltzkit.fitting.row_task import ANCHORS
 from boltzkit.fitting.task import Split
 from boltzkit.inference import conditional, jumps
+from boltzkit.inference.totals import Totals
 from boltzkit.machine import VISIBLE
+from boltzkit.models.direct import Direct
 from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, WHITENING, Restricted
 from boltzkit.storage.rows import Rows
 from boltzkit.units import Bernoulli
+
+
+@functools.cache
+def _hidden_book(width: int, are_bits: bool) -> Codebook:
+    if are_bits:
+        return Codebook(width)
+    return Codebook(width, (GAUSSIAN,), means=(0.0,) * width, spreads=(1.0,) * width)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -123,12 +133,26 @@ class RBM(SingleMachine):
             self.n_updates_, self.weight_decay_ = online.n_updates, settings.weight_decay
         return self
 
+    def _direct(self, rows: Rows) -> Direct | None:
+        is_closed = isinstance(self._model.hidden, Bernoulli) and not self._coding.book.means
+        if rows.has_gaps or not is_closed or self._device().type != "cpu":
+            return None
+        arrays = self.parameters_[WEIGHTS], *map(self.parameters_.get, (VISIBLE_BIAS, HIDDEN_BIAS))
+        return Direct(*(np.ascontiguousarray(array, np.float32) for array in arrays))
+
+    def _log_marginals(self, rows: Rows, is_tight: bool = False) -> tuple[Doubles, Doubles, Totals]:
+        book, direct = self._coding.book, self._direct(rows)
+        if direct is None or (COUNTS in book.columns and len(book.columns) > 1):
+            return super()._log_marginals(rows)
+        totals = checking.totals_of(rows.matrix) if COUNTS in book.columns else np.zeros(len(rows))
+        return direct.log_weights(rows), np.zeros(len(rows)), totals.astype(np.int64)
+
     def transform(self, X: Any) -> NDArray[np.float32]:
         """E[h | v] for each row, given the values that are present."""
         with self._working():
-            machine, rows = self._machine(), self._rows(X)
-            if not rows.has_gaps:
-                return self._map(rows, machine.infer)
+            if direct := self._direct(rows := self._rows(X)):
+                return direct.hidden_means(rows)
+            machine = self._machine()
             return self._map(
                 rows, lambda v: conditional.features(machine, v, self._key, self._filling(v))
             )
@@ -136,7 +160,11 @@ class RBM(SingleMachine):
     def inverse_transform(self, H: Any) -> NDArray[Any]:
         """E[v | h] for each row of hidden values: the likeliest categories, and words' shares."""
         with self._working():
-            machine, rows = self._machine(), self._hidden_rows(H)
+            book, rows = self._coding.book, self._hidden_rows(H)
+            if book.is_all(BERNOULLI) and (direct := self._direct(rows)):
+                means = direct.visible_means(rows)
+                return means if book.scale == 1 else book.decode(means)
+            machine = self._machine()
             if machine.layers[VISIBLE].totals is not None:
                 machine = machine.with_totals(torch.ones(1, 1))
             means = self._map(rows, lambda h: machine.decode(machine.mean(VISIBLE, [None, h])))
@@ -146,21 +174,18 @@ class RBM(SingleMachine):
         matrix, _ = as_matrix(as_array(H, "H"), "H")
         if (width := matrix.shape[1]) != self._n_features_out:
             raise ValueError(f"H has {width} columns, not {self._n_features_out}.")
-        book = Codebook(width)
-        if not isinstance(self._model.hidden, Bernoulli):
-            book = Codebook(width, (GAUSSIAN,), means=(0.0,) * width, spreads=(1.0,) * width)
+        book = _hidden_book(width, isinstance(self._model.hidden, Bernoulli))
         return whole_rows(checking.check(matrix, book, "H"), "H")
 
     def energy(self, V: Any, H: Any) -> Doubles:
         """-log p(v, h) - log Z for each pair of rows."""
         with self._working():
-            machine, visible, hidden = (
-                self._machine(),
-                whole_rows(self._rows(V), "V"),
-                self._hidden_rows(H),
-            )
+            visible, hidden = whole_rows(self._rows(V), "V"), self._hidden_rows(H)
             if len(visible) != len(hidden):
                 raise ValueError(f"V has {len(visible)} rows, but H has {len(hidden)}.")
+            if direct := self._direct(visible):
+                return -direct.log_weights(visible, hidden)
+            machine = self._machine()
             weights = [
                 machine.log_weight(
                     [machine.encode(self._tensor(v)), self._tensor(hidden.take(places))]

@@ -55,6 +55,8 @@ def _rate(layers: Restricted) -> float:
 
 def case_weights(rows: Rows, sample_weight: Any) -> Any:
     """A weight for each row, which is zero for one that is all gaps."""
+    if sample_weight is None and not rows.has_gaps:
+        return np.ones(len(rows))
     weights = splitting.check_weights(1 if sample_weight is None else sample_weight, len(rows))
     weights = weights * rows.is_observed
     if not weights.any():

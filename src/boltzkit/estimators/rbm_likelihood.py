@@ -203,7 +203,7 @@ class RowDensity(LayeredEstimator):
                     f"perplexity needs a model of counts, not of {self.visible_} units."
                 )
             rows = self._rows(X)
-            if (n_words := float(rows.matrix.sum(dtype=np.float64))) == 0:
+            if (n_words := float(checking.totals_of(rows.matrix).sum())) == 0:
                 raise ValueError("X has no words to score.")
             return float(np.exp(-self._scores(rows, np.zeros(len(rows)))[0].sum() / n_words))
 

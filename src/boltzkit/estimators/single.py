@@ -1,5 +1,6 @@
 """What the RBM and the general machine share: each row of data has a weight and a chain."""
 
+import math
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.estimators import arguments, interpretation
-from boltzkit.estimators.codebook import GAUSSIAN
+from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN
 from boltzkit.estimators.rbm_likelihood import Doubles, whole_rows
 from boltzkit.estimators.rows import RowEstimator
 from boltzkit.inference import gibbs
 from boltzkit.inference.chains import Chains
 from boltzkit.machine import Machine
-from boltzkit.storage.rows import dense
+from boltzkit.storage.rows import dense, rows_per_block
 
 # A thread takes whole chains, so even the largest go several at a time.
 _FEWEST_CHAINS = 16
@@ -67,13 +68,18 @@ class SingleMachine(RowEstimator):
             rows = whole_rows(self._rows(V), "V")
             known = None if clamp is None else self._coding.mask(clamp, V, len(rows))
             result = np.empty((len(rows), rows.width), np.float32)
-            for places, block in rows.blocks(self._n_features_out, _FEWEST_CHAINS):
+            # Blocks of one size share their chains, so the last may reach back.
+            most = max(_FEWEST_CHAINS, rows_per_block(rows.width + self._n_features_out))
+            size = math.ceil(len(rows) / math.ceil(len(rows) / most))
+            for start in range(0, len(rows), size):
+                places = slice(min(start, len(rows) - size), start + size)
                 fixed = None if known is None else self._tensor(known[places]) > 0
-                states = self._advance(self._tensor(block), n_steps, fixed, rows.is_binary)
-                result[places] = states.cpu().numpy()
-            decoded = self._coding.book.decode(result)
-            if known is not None and self._coding.book.means:  # Standardising rounds.
-                reals = self._coding.book.columns[GAUSSIAN]
-                held = known[:, self._coding.book.places[GAUSSIAN]]
+                block = self._tensor(rows.view(places))
+                result[places] = self._advance(block, n_steps, fixed, rows.is_binary).cpu().numpy()
+            book = self._coding.book
+            decoded = result if book.scale == 1 and book.is_all(BERNOULLI) else book.decode(result)
+            if known is not None and book.means:  # Standardising rounds.
+                reals = book.columns[GAUSSIAN]
+                held = known[:, book.places[GAUSSIAN]]
                 decoded[:, reals] = np.where(held, dense(rows.matrix[:, reals]), decoded[:, reals])
-            return self._coding.arrange(self._coding.book.labelled(decoded), V)
+            return self._coding.arrange(book.labelled(decoded), V)

@@ -72,7 +72,8 @@ def run_in_pieces(
     chains: Chains, key: int, betas: Betas, toward: Betas | None = None
 ) -> NDArray[np.float64]:
     """`chains.run`, with room for Ctrl-C, which cannot enter a kernel."""
-    pieces = range(0, len(betas) - 1, _PIECE)
+    if len(pieces := range(0, len(betas) - 1, _PIECE)) == 1:
+        return chains.run(derive(key, 0), betas, toward=toward)
     weights = (
         chains.run(
             derive(key, i), betas[i : i + _PIECE + 1], toward=toward if i == pieces[-1] else None

@@ -20,9 +20,10 @@ from boltzkit.machine import VISIBLE, Machine, dot
 from boltzkit.units import Bernoulli, Spin
 
 N_ANCHORS = 200
-_SHORTEST_PERIOD, _UNITS_PER_UPDATE, _SHARING_JUMPS, _HOPELESS = 4, 8, 30, 1e-3
+_SHORTEST_PERIOD, _UNITS_PER_UPDATE, _SHARING_JUMPS = 4, 8, 30
+_OFFERS_AT_ONCE, _HOPELESS = 256, 1e-3
 # Sweeps of bits are so cheap that a jump costs as much as a thousand of them on a small machine.
-_BIT_PERIODS, _BIT_SWEEPS = (16, 1000), 8000
+_BIT_PERIODS, _BIT_SWEEPS = (16, 1000), 16_000
 
 
 def applies(machine: Machine) -> bool:
@@ -75,24 +76,27 @@ def _log_ratios(machine: Machine, drives: Tensor, states: Tensor) -> Tensor:
         wanted = visible.units.log_normalizer(machine.field(VISIBLE, [None, states]))
     else:
         wanted = dot(machine.graph.up(states), states)
-    offered = states @ (drives - hidden.bias).T - hidden.units.log_normalizer(drives)
+    offered = states @ (drives - hidden.bias).T - hidden.units.log_normalizer(drives).to(states)
     return wanted - offered.logsumexp(1) + math.log(len(drives))
 
 
 def jump(machine: Machine, states: Tensor, rows: Tensor, key: int, n_tries: int = 1) -> None:
     """Move hidden `states` in place. The visible `rows` must not come from the same chains."""
     drives, generator = _drives(machine, rows), _generator(rows, key)
-    old = _log_ratios(machine, drives, states)
-    for n_left in reversed(range(n_tries)):
-        offers = _offers(machine, drives, len(states), generator)
-        new = _log_ratios(machine, drives, offers)
+    old, n_chains = _log_ratios(machine, drives, states), len(states)
+    places = torch.arange(n_chains, device=states.device)
+    while n_tries:
+        # Offers do not depend on the states, so a few chains can take several at once.
+        n_now = min(n_tries, -(-_OFFERS_AT_ONCE // n_chains))
+        offers, n_tries = _offers(machine, drives, n_now * n_chains, generator), n_tries - n_now
+        news, chosen = _log_ratios(machine, drives, offers).view(n_now, -1), places
         # In a large model, hardly any offer has a chance.
-        is_last = not n_left or (new - old).clamp(max=0).exp().mean() * n_left < _HOPELESS
-        taken = is_taken(new - old, generator)
-        states.copy_(torch.where(taken[:, None], offers, states))
-        if is_last:
-            return
-        old = torch.where(taken, new, old)
+        if n_tries and (news - old).clamp(max=0).exp().mean() * n_tries < _HOPELESS:
+            n_tries = 0
+        for number, new in enumerate(news, 1):
+            taken = is_taken(new - old, generator)
+            old, chosen = new.where(taken, old), (places + number * n_chains).where(taken, chosen)
+        states.copy_(torch.cat([states, offers])[chosen])
 
 
 def _spread(folded: Tensor, layers: list[Tensor]) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from boltzkit.inference import annealing, enumeration, jumps, strata
 from boltzkit.inference.annealing import Base, Doubles, Weights
 from boltzkit.inference.chains import Chains, steady
-from boltzkit.inference.gibbs import row_blocks, run_in_pieces, sweep_cost
+from boltzkit.inference.gibbs import open_chains, row_blocks, run_in_pieces, sweep_cost
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.inference.samplers import GIBBS, SAMPLERS
 from boltzkit.inference.tempering import ROUND_SWEEPS, Tempered
@@ -65,11 +65,15 @@ def _length(machine: Machine, base: Base, key: int) -> int:
 
 
 def _finished(
-    log_weights: Doubles, chains: Chains, key: int, n_steps: int, anchors: Tensor | None
-) -> list[Tensor]:
-    chosen = _resample(log_weights, key)
-    for state in chains.states:
-        state.copy_(state[chosen])
+    log_weights: Doubles, chains: Chains, key: int, n_steps: int, anchors: Tensor | None,
+    n_wanted: int,
+) -> list[Tensor]:  # fmt: skip
+    chosen = _resample(log_weights, key)[:n_wanted]
+    states = [state[chosen] for state in chains.states]
+    if n_wanted < len(log_weights):
+        chains = open_chains(chains.machine, n_wanted)
+    for state, own in zip(chains.states, states, strict=True):
+        state.copy_(own)
     if anchors is not None:
         jumps.share_out(chains.machine, chains.states, anchors, key)
     run_in_pieces(chains, derive(key, "mix"), steady(n_steps // 4 + 1))
@@ -121,8 +125,8 @@ def settled(
                 log_weights = weights.log[0]
             else:
                 log_weights, chains = clusters.anneal(number, *how)
-            states = _finished(log_weights, chains, own_key, n_steps, anchors)
-            parts.append([state[:n_own].clone() for state in states[:n_layers]])
+            states = _finished(log_weights, chains, own_key, n_steps, anchors, n_own)
+            parts.append([state.clone() for state in states[:n_layers]])
     order = torch.from_numpy(generator.permutation(n_wanted))
     return [torch.cat(states)[order] for states in zip(*parts, strict=True)]
 

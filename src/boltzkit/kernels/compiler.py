@@ -97,9 +97,9 @@ _announcer = _Announcer()
 def off_the_clock() -> Iterator[None]:
     global _seconds_loading
     with _lock, event.install_listener("numba:compile", _announcer):
-        start = time.perf_counter()
+        stopped_at = clock()
         yield
-        _seconds_loading += time.perf_counter() - start
+        _seconds_loading = time.perf_counter() - stopped_at
 
 
 def clock() -> float:

@@ -26,6 +26,9 @@ from boltzkit.models.rbm import HIDDEN_BIAS, LOG_SCALE, VISIBLE_BIAS, WEIGHTS, W
 from boltzkit.storage.rows import Batch
 from boltzkit.units import Bernoulli
 
+# With no more weights than this, a product of floats is quicker than adding rounded rows.
+_SMALL = 4096
+
 
 @final
 class FusedContrast:
@@ -98,7 +101,7 @@ class FusedContrast:
             self._infer_by_fields(key)
         else:
             chains.refresh()
-            if self._is_binary:
+            if self._is_binary and self._weights.size > _SMALL:
                 chains.infer_data()
             else:
                 multiply(visible, self._weights, self._hidden, self._bias, True, rough=True)

@@ -37,6 +37,8 @@ class Code(Protocol):
 
 def dense(part: Any) -> NDArray[Any]:
     """Some rows as a plain array, with NaN where they were masked."""
+    if type(part) is np.ndarray:
+        return part
     if sparse.issparse(part):
         return np.asarray(part.toarray())
     if np.ma.isMaskedArray(part):
@@ -95,6 +97,10 @@ class Rows:
     def take(self, rows: Indices | slice) -> Block:
         return np.array(self._raw(rows), np.float32, order="C")
 
+    def view(self, rows: slice) -> Block:
+        """As `take`, to be read only: it may be the user's own memory."""
+        return np.ascontiguousarray(self._raw(rows), np.float32)
+
     def blocks(self, n_outputs: int = 0, fewest: int = 1) -> Iterator[tuple[slice, Block]]:
         """All rows in order, in blocks that leave room for `n_outputs` results for each row."""
         size = max(fewest, rows_per_block(self.width + n_outputs))
@@ -132,10 +138,8 @@ class Rows:
         most = _WINDOW_BYTES // row_bytes + 1
         run = max(_RUN_BYTES // row_bytes + 1, getattr(matrix, "chunk_rows", 1))
         run = min(run, 2 * most // _FEWEST_RUNS + 1)
-        window = (
-            -(-max(min(most, len(self) // _FEWEST_WINDOWS), _FEWEST_RUNS * run) // batch_size)
-            * batch_size
-        )
+        window = max(min(most, len(self) // _FEWEST_WINDOWS), _FEWEST_RUNS * run)
+        window += -window % batch_size
         is_small = len(self) <= window and isinstance(matrix, np.ndarray)
         return None if is_small else Locality(run, window)
 
