@@ -39,8 +39,6 @@ _SOURCE_DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:8]
 
-_HUGE_PAGE = 2**21
-
 _lock = threading.RLock()
 _seconds_loading = 0.0
 
@@ -139,10 +137,8 @@ def padded(size: int, multiple: int) -> int:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
-    """Zeros that start on a cache line. Large ones start on a huge page, which NumPy asks for."""
+    """Zeros that start on a cache line."""
     n_bytes = int(math.prod(shape)) * np.dtype(dtype).itemsize
-    edge = _HUGE_PAGE if n_bytes > _HUGE_PAGE // 4 else 64
-    memory = np.empty(n_bytes + 2 * edge, np.uint8)
-    start = -memory.ctypes.data % edge
-    memory[start : start + n_bytes] = 0
+    memory = np.zeros(n_bytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
     return memory[start : start + n_bytes].view(dtype).reshape(shape)

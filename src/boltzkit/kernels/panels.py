@@ -14,12 +14,13 @@ from boltzkit.kernels.simd import (
     LANES,
     WIDE,
     absolute,
+    add_pair_products,
+    add_product,
     as_matrix,
     convert,
     largest,
     load,
     load_first,
-    pair_products,
     prefetch,
     reinterpret,
     scratch,
@@ -89,7 +90,7 @@ def _panel_adder(lanes: int, is_rough: bool) -> Any:
             store(panel, (k // 2, 0), reinterpret(((low << 16) >> 16) | (high << 16), float32))
         return 1 / scales
 
-    times = pair_products if is_rough else inline(lambda line, factor: line * factor)
+    add_term = add_pair_products if is_rough else add_product
 
     @inline
     def add(band: Any, panel: Any, ahead: Any, out: Any, top: int, j: int, count: int) -> None:
@@ -107,12 +108,12 @@ def _panel_adder(lanes: int, is_rough: bool) -> Any:
             rows = as_matrix(band, i * BAND_WIDTH, 6, BAND_WIDTH)
             for k in range((depth + is_rough) >> is_rough):
                 line = load(panel, (k, 0), lanes)
-                sum0 += times(line, rows[0, k])
-                sum1 += times(line, rows[1, k])
-                sum2 += times(line, rows[2, k])
-                sum3 += times(line, rows[3, k])
-                sum4 += times(line, rows[4, k])
-                sum5 += times(line, rows[5, k])
+                sum0 = add_term(sum0, line, rows[0, k])
+                sum1 = add_term(sum1, line, rows[1, k])
+                sum2 = add_term(sum2, line, rows[2, k])
+                sum3 = add_term(sum3, line, rows[3, k])
+                sum4 = add_term(sum4, line, rows[4, k])
+                sum5 = add_term(sum5, line, rows[5, k])
             for n, sums in enumerate((sum0, sum1, sum2, sum3, sum4, sum5)):
                 if i + n < height:
                     total = load_first(out, (top + i + n, j), lanes, count)

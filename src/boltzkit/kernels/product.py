@@ -26,6 +26,7 @@ from boltzkit.kernels.simd import (
     LANES,
     WIDE,
     absolute,
+    add_product,
     load,
     load_first,
     lowest_bit,
@@ -76,11 +77,11 @@ def _add_sparse(
             if count == _TILE or is_copied:
                 for n in range(counts[0, i]):
                     k = uint64(places[i, n])
-                    sums += load(source, (k, 0), _TILE) * band[i, k]
+                    sums = add_product(sums, load(source, (k, 0), _TILE), band[i, k])
             else:
                 for n in range(counts[0, i]):
                     k = uint64(places[i, n])
-                    sums += load_first(source, (k, 0), _TILE, count) * band[i, k]
+                    sums = add_product(sums, load_first(source, (k, 0), _TILE, count), band[i, k])
             if counts[0, i]:
                 sums += load_first(out, (top + i, j), _TILE, count)
                 store_first(out, (top + i, j), sums, count)

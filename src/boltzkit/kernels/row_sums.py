@@ -14,6 +14,7 @@ from boltzkit.kernels.packing import LINE, STRIP, strip_at
 from boltzkit.kernels.simd import (
     LANES,
     absolute,
+    add_product,
     convert,
     load,
     lowest_bit,
@@ -111,7 +112,8 @@ def _scaled_adder(lanes: int) -> Any:
             change = zeros(lanes, float32)
             for n in range(lists[c, N_ADDED]):
                 row = uint64(lists[c, n])
-                change += convert(load(strip, (row, column), lanes), float32) * amounts[c, row]
+                line = convert(load(strip, (row, column), lanes), float32)
+                change = add_product(change, line, amounts[c, row])
             store(sums, (c, to), load(sums, (c, to), lanes) + change * step)
 
     return add
@@ -131,11 +133,11 @@ def _add_all_rows(
         sum0 = sum1 = sum2 = sum3 = sum4 = zeros(LANES, float32)
         for row in range(uint64(span[0]), uint64(span[1])):
             line = convert(load(strip, (row, column), LANES), float32)
-            sum0 += line * amounts[c, row]
-            sum1 += line * amounts[c1, row]
-            sum2 += line * amounts[c2, row]
-            sum3 += line * amounts[c3, row]
-            sum4 += line * amounts[c4, row]
+            sum0 = add_product(sum0, line, amounts[c, row])
+            sum1 = add_product(sum1, line, amounts[c1, row])
+            sum2 = add_product(sum2, line, amounts[c2, row])
+            sum3 = add_product(sum3, line, amounts[c3, row])
+            sum4 = add_product(sum4, line, amounts[c4, row])
         for n, change in enumerate((sum0, sum1, sum2, sum3, sum4)):
             if c + n <= last:
                 store(sums, (c + n, to), load(sums, (c + n, to), LANES) + change * step)

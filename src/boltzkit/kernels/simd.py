@@ -250,17 +250,18 @@ def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @_instruction
-def pair_products(_: Any, vector: Any, scalar: Any) -> Any:
-    """Reads each 32 bits as two signed halves, and gives each lane's dot product with `scalar`."""
+def add_pair_products(_: Any, sums: Any, vector: Any, scalar: Any) -> Any:
+    """As `add_product`, but each 32 bits of the factors are a pair of signed integers."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         halves, wide = (ir.VectorType(ir.IntType(bits), 2 * vector.lanes) for bits in (16, 32))
-        sides = args[0], _repeat(builder, args[1], vector.lanes)
+        sides = args[1], _repeat(builder, args[2], vector.lanes)
         terms = builder.mul(*(builder.sext(builder.bitcast(side, halves), wide) for side in sides))
         orders = (list(range(first, wide.count, 2)) for first in (0, 1))
-        return builder.add(*(_shuffle(builder, terms, terms, order) for order in orders))
+        pairs = builder.add(*(_shuffle(builder, terms, terms, order) for order in orders))
+        return builder.add(args[0], pairs)
 
-    return Vector(types.int32, vector.lanes)(vector, scalar), emit
+    return sums(sums, vector, scalar), emit
 
 
 @_instruction
@@ -289,6 +290,17 @@ def _elementwise(name: str) -> Any:
 
 absolute = _elementwise("fabs")
 square_root = _elementwise("sqrt")
+
+
+@_instruction
+def add_product(_: Any, sums: Any, vector: Any, factor: Any) -> Any:
+    """`sums + vector * factor`, rounded in the same way wherever it stands."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factors, kind = _as_vector(context, builder, args[2], factor, sums), args[0].type
+        return _call_llvm(builder, "fmuladd.{}", kind, kind, args[1], factors, args[0])
+
+    return sums(sums, vector, factor), emit
 
 
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:

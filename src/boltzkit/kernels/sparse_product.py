@@ -10,7 +10,7 @@ from boltzkit.kernels.compiler import ConstMatrix, Matrix, kernel, subroutine
 from boltzkit.kernels.functions import sigmoid
 from boltzkit.kernels.panels import DEPTH
 from boltzkit.kernels.parallel import crew, spread
-from boltzkit.kernels.simd import LANES, load_first, store_first, zeros
+from boltzkit.kernels.simd import LANES, add_product, load_first, store_first, zeros
 
 Places = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
 Values = Annotated[NDArray[np.float32], types.Array(types.float32, 1, "C", readonly=True)]
@@ -29,7 +29,9 @@ def _multiply_rows(
             while n < starts[i + 1]:
                 sums, end = zeros(_TILE, float32), (columns[n] // DEPTH + 1) * DEPTH
                 while n < starts[i + 1] and columns[n] < end:
-                    sums += load_first(right, (columns[n], j), _TILE, count) * values[n]
+                    sums = add_product(
+                        sums, load_first(right, (columns[n], j), _TILE, count), values[n]
+                    )
                     n += 1
                 total += sums
             store_first(out, (i, j), total, count)

@@ -129,7 +129,9 @@ class Stirrer:
         self._before.copy_(now)
         if len(now) > 2:
             memory = float(torch.corrcoef(places)[0, 1].nan_to_num())
-            self._facts[_MEMORY] += _NEWS_SHARE * (memory - self._facts[_MEMORY])
+            # The first watch has nothing to compare with.
+            share = max(_NEWS_SHARE, 1 / max(1, self._facts[_N_WATCHES] - 1))
+            self._facts[_MEMORY] += share * (memory - self._facts[_MEMORY])
 
     def _temper(self, key: int, n_sweeps: int) -> float:
         """Move some chains, and return the largest gain in log weight that any was offered."""
