@@ -78,7 +78,9 @@ def _doubtful_labels(frame: pd.DataFrame) -> tuple[str, ...]:
     """Case can be a slip, or tell two alleles apart. `36 months` can be an amount, or a label."""
     notes = []
     for name, column in frame.items():
-        labels = pd.Series(column.dropna().unique() if column.dtype.kind == "O" else [], dtype=str)
+        if column.dtype.kind != "O":
+            continue
+        labels = pd.Series(column.dropna().unique(), dtype=str)
         if (is_twin := (plain := labels.str.casefold().str.rstrip(".")).duplicated()).any():
             twins = labels[plain == plain[is_twin].iloc[0]].tolist()
             notes.append(f"In {name!r}, {roles.listed(twins)} count as different labels")

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -16,7 +17,7 @@ _SAMPLE_LINES = 200
 _VALUE = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|true|false", re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_DECIMAL = re.compile(r"[-+]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
+_DECIMAL = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
 _DOUBLE_COLONS = re.compile(r"[^:,;\t]+(::[^:]+)+")
 
 
@@ -94,13 +95,17 @@ def _is_header(record: list[str], below: list[list[str]]) -> bool:
     return all(_is_label(column[0]) for column in named) and 2 * n_repeated < len(named)
 
 
+def _decimals(records: list[list[str]], mark: str) -> Iterator[str]:
+    return filter(_DECIMAL.fullmatch, (cell for own in records for cell in own if mark in cell))
+
+
 def _decimal_mark(records: list[list[str]], separator: str) -> str:
     """Spreadsheets that save semicolons use decimal commas, unless the cells show otherwise."""
-    matches = [match for record in records for match in map(_DECIMAL.fullmatch, record) if match]
-    marks = {match[1] for match in matches if not THOUSANDS.fullmatch(match[0])}
-    if not marks and any(match[1] == "," for match in matches):
-        return "."  # Such commas are refused as ambiguous.
-    return "," if marks == {","} or (separator == ";" and not marks) else "."
+    for mark in ".,":
+        if not all(map(THOUSANDS.fullmatch, _decimals(records, mark))):
+            return mark
+    # Commas that could all mark thousands are refused as ambiguous.
+    return "," if separator == ";" and not any(_decimals(records, ",")) else "."
 
 
 def find_layout(file: BinaryIO, name: str, has_header: bool | None, separator: str) -> Layout:
