@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,7 @@ class Case:
     width: int
     length: int = 0
     has_tenfold: bool = False
+    is_scored: bool = False
 
     @property
     def layers(self) -> list[Any]:
@@ -128,6 +129,8 @@ class Case:
         n_updates = max(1, n_updates // (1 + len(greedy)))
         n_lanes = min(_LANES, max(1, round(X.shape[0] * X.shape[1] / _WINDOW / n_updates)))
 
+        torch.optim.Adam(peer.parameters())  # The first one takes seconds to import its parts.
+
         def train() -> Any:
             below = frames
             if self.kind == "real" and not before:
@@ -145,7 +148,11 @@ class Case:
             return torch.no_grad()(self._training(method, X))
         frames, name = torch.from_numpy(X), re.sub("score_.*", "score", method)
         arguments = {"sample": X.shape[:2], "forecast": (frames, _AHEAD)}.get(method, (frames,))
-        return torch.no_grad()(partial(getattr(self.peer, name), *arguments))
+        work = torch.no_grad()(partial(getattr(self.peer, name), *arguments))
+        if method in _SCORES and not self.is_causal and not self.is_scored:
+            work()  # Both sides keep a windowed model's log Z.
+            self.is_scored = True
+        return work
 
     def samples(self, method: str) -> bool:
         is_stack = len(self.layers) > 1
@@ -156,31 +163,25 @@ class Case:
         return method != "transform" and (method != "impute" or self.is_causal or not is_stack)
 
     def line(self, method: str) -> Line:
-        def lazy(make: Any, times: int = 1) -> Work:
-            return _Lazy(lambda: make(method, self.data(method, times)))
+        @cache
+        def works() -> list[Work]:
+            """Made in our warm-up, so that a line that is left out costs nothing."""
+            X = self.data(method)
+            longer = [self.ours(method, self.data(method, 10))] if has_tenfold else []
+            return [self.ours(method, X), self.theirs(method, X), *longer]
 
+        has_tenfold = self.has_tenfold and method not in _WRAPPERS
         sizes = "-".join(str(layer.n_components) for layer in self.layers)
         layers = f"{type(self.layers[0]).__name__}s " * isinstance(self.model, bk.Stack)
         return Line(
             f"{type(self.model).__name__}.{method.replace('stream', 'stream().step')}",
             "{} x {:,} frames, ".format(*self.shape(method))
             + f"{self.width} {self.kind}, {layers}{sizes}",
-            lazy(self.ours),
-            lazy(self.theirs),
+            lambda: works()[0](),
+            lambda: works()[1](),
             needs=SAMPLES if self.samples(method) else 1,
-            tenfold=lazy(self.ours, 10) if self.has_tenfold and method not in _WRAPPERS else None,
+            tenfold=(lambda: works()[2]()) if has_tenfold else None,
         )
-
-
-class _Lazy:
-    """Work whose inputs are made on its first call, so that a skipped line costs nothing."""
-
-    def __init__(self, make: Any) -> None:
-        self._make, self._work = make, None
-
-    def __call__(self) -> object:
-        self._work = self._work or self._make()
-        return self._work()
 
 
 def _cases() -> list[Case]:

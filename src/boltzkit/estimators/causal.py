@@ -76,7 +76,10 @@ class CausalEstimator(Forecaster):
         return task, task.lanes(data)
 
     def _filter(self, side: int | None = None) -> Filter:
-        return self._view(side, lambda: Filter(self._model, self._tensors(), side))
+        def make() -> Filter:
+            return Filter(self._model, self._tensors(), side)
+
+        return self._keep(f"filter {side}", make, is_view=True)
 
     def _each_frame(
         self,

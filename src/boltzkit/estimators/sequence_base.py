@@ -1,9 +1,8 @@
 """What all sequence models share: reading sequences, fitting them, and keeping parameters."""
 
 import sys
-import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -27,9 +26,6 @@ from boltzkit.inference.annealing import Doubles
 from boltzkit.storage.lanes import Lanes
 from boltzkit.storage.rows import Block, Rows
 from boltzkit.storage.sequences import Sequences
-
-# Kept beside the estimators, so that copies and pickles do not take them along.
-_VIEWS = weakref.WeakKeyDictionary[Any, tuple[tuple[Any, ...], dict[object, Any]]]()
 
 
 def _refuse_lengths_as_y(X: Any, y: Any) -> None:
@@ -124,20 +120,6 @@ class SequenceEstimator(LayeredEstimator):
             except ValueError as error:
                 raise form.locate(error, name) from None
         return form, _sequences(form, rows, self._inputs(coding, inputs, form.lengths, inputs_name))
-
-    def _view[View](self, name: object, build: Callable[[], View]) -> View:
-        """What `build` makes of the parameters, kept for as long as it shares their memory."""
-        arrays = self.parameters_.values()
-        owners = self._model, self._key, self.device, *arrays
-        before, views = _VIEWS.get(self, ((), {}))
-        if list(map(id, before)) != list(map(id, owners)):
-            views = {}
-            is_shared = all(a.dtype == np.float32 and a.flags.carray for a in arrays)
-            if is_shared and self._device().type == "cpu":
-                _VIEWS[self] = owners, views
-        if name not in views:
-            views[name] = build()
-        return views[name]
 
     def _as_frames(self, form: Form, values: Block) -> Any:
         """Visible values, in the user's units and in the form that went in."""

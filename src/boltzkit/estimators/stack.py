@@ -168,7 +168,10 @@ class StackEstimator(Forecaster):
         return learn(X, y, lengths=lengths, inputs=inputs)
 
     def _walk(self, layer: int | None = None) -> StackWalk:
-        return self._view(layer, lambda: StackWalk(self._model, self._tensors(), self._key, layer))
+        def make() -> StackWalk:
+            return StackWalk(self._model, self._tensors(), self._key, layer)
+
+        return self._keep(f"walk {layer}", make, is_view=True)
 
     def _depth(self, data: Sequences) -> int:
         return len(self._model.route(int(data.lengths.max())))

@@ -103,7 +103,7 @@ class WRBM(SequenceEstimator):
 
     def _by_length(self, data: Sequences) -> Iterator[tuple[Indices, Machine, Tensor]]:
         """Blocks of sequences of one length: their numbers, their machine and their frames."""
-        parameters = self._view(None, self._tensors)
+        parameters = self._tensors()
         for alike in data.alike():
             length = int(data.lengths[alike[0]])
             machine = self._model.machine(parameters, length)
@@ -172,7 +172,7 @@ class WRBM(SequenceEstimator):
                     machine.sized_like(visible), self._key, streams, Effort()
                 )
                 totals[which], errors[which] = totals[which] - own, np.hypot(errors[which], error)
-        by_length = PartitionByLength(self._model, self._view(None, self._tensors), self._key)
+        by_length = PartitionByLength(self._model, self._tensors(), self._key)
         log_z, stderr, method = (0.0, 0.0, "exact") if has_totals else by_length(data.lengths)
         totals += data.sums(self._coding.log_jacobians(data.frames)) - log_z
         method = method.replace("exact", "ais") if errors.any() else method

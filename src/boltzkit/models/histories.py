@@ -283,8 +283,7 @@ class HiddenLags(History):
         return visible, hidden + of_drives
 
     def step(self, parameters: Arrays, state: Array, inputs: Array, biases: Biases) -> Biases:
-        # Added as `unroll` adds it, so that a stream gets the same bits as a batch.
-        return biases[0], biases[1] + product(state, as_matrix(parameters[_HIDDEN_LINKS]))
+        return _read("past_hidden", parameters, state, biases)
 
     def advance(
         self, parameters: Arrays, state: Array, frame: Array, inputs: Array, hidden: Array

@@ -11,7 +11,16 @@ from numba import float32
 from boltzkit.kernels.compiler import ConstMatrix, Rows, inline, kernel, subroutine
 from boltzkit.kernels.functions import sigmoid
 from boltzkit.kernels.parallel import spread
-from boltzkit.kernels.simd import LANES, WIDE, load, load_first, store, store_first, zeros
+from boltzkit.kernels.simd import (
+    LANES,
+    WIDE,
+    add_product,
+    load,
+    load_first,
+    store,
+    store_first,
+    zeros,
+)
 
 LAGS, GRU, LSTM = range(3)
 _TILE = max(2 * WIDE, 64)
@@ -28,7 +37,7 @@ def _times(left: Any, right: Any, out: Any, top: int, n_rows: int, spacing: Any)
     for j in range(0, n_tiled if n_blocked < n_rows else 0, _TILE):
         sums = zeros(_TILE, float32)
         for k in range(depth):
-            sums += load(right, (k, j), _TILE) * left[alone, k]
+            sums = add_product(sums, load(right, (k, j), _TILE), left[alone, k])
         store(out, (alone, j), sums)
     last = top + (n_rows - 1) * spacing
     for j in range(0, width, WIDE):
@@ -42,10 +51,10 @@ def _times(left: Any, right: Any, out: Any, top: int, n_rows: int, spacing: Any)
                     line = load(right, (k, j), WIDE)
                 else:
                     line = load_first(right, (k, j), WIDE, width - j)
-                sum0 = sum0 + line * left[r0, k]
-                sum1 = sum1 + line * left[r1, k]
-                sum2 = sum2 + line * left[r2, k]
-                sum3 = sum3 + line * left[r3, k]
+                sum0 = add_product(sum0, line, left[r0, k])
+                sum1 = add_product(sum1, line, left[r1, k])
+                sum2 = add_product(sum2, line, left[r2, k])
+                sum3 = add_product(sum3, line, left[r3, k])
             store_first(out, (r0, j), sum0, width - j)
             store_first(out, (r1, j), sum1, width - j)
             store_first(out, (r2, j), sum2, width - j)
