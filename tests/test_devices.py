@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.neighbors import KNeighborsClassifier
 
 import boltzkit as bk
+from boltzkit.estimators import placing
 from boltzkit.kernels.gpu import replay
 from boltzkit.learning.replayed import Replayed
 from tests import stand_in
@@ -171,6 +172,33 @@ def test_a_rank_under_torchrun_takes_its_gpu_and_talks_by_nccl(tmp_path):
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     subprocess.run([*command, "--local-addr=127.0.0.1", script], env=env, check=True, timeout=300)
+
+
+@pytest.mark.parametrize("name", ["rbm", "dbn", "trbm", "classifier"])
+def test_auto_leaves_small_models_and_few_rows_on_the_cpu(name, device, monkeypatch):
+    model, data = (bk.DBNClassifier(8, pretrain_iter=1), BITS) if name not in CASES else CASES[name]
+    model = clone(model).set_params(n_iter=1, n_gibbs_steps=1, validation_fraction=0)
+    data, labels = (data[:2], None) if name == "trbm" else (data[:20], np.arange(20) % 2)
+    choose, places = placing.automatic, set()
+    monkeypatch.setattr(placing, "_gpu", lambda: device)
+    monkeypatch.setattr(placing, "automatic", lambda *a: places.add(choose(*a)) or choose(*a))
+
+    def answer(method, *given):
+        places.clear()
+        return getattr(model, method)(*given), device in places
+
+    methods = [method for method in ("partial_fit", "fit") if hasattr(model, method)]
+    assert not any(answer(method, data, labels)[1] for method in methods)
+    assert not answer("transform", data)[1]
+    monkeypatch.setattr(placing, "_FEWEST_WEIGHTS", 100)
+    model = clone(model)
+    assert all(answer(method, data, labels)[1] for method in methods)
+    (many, is_there), (one, is_one_there) = answer("transform", data), answer("transform", data[:1])
+    assert (is_there, is_one_there) == (True, name == "trbm")
+    np.testing.assert_allclose(one[0], many[0], atol=1e-4)
+    if name == "rbm":
+        alone, together = model.score_samples(data[:1]), model.score_samples(data)
+        np.testing.assert_allclose(alone, together[:1], atol=1e-4)
 
 
 def test_a_resumed_fit_ends_as_an_unbroken_one(device, tmp_path, interrupt_at):

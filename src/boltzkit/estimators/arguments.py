@@ -1,18 +1,19 @@
 """Checks of an estimator's arguments."""
 
-import functools
 import math
 import numbers
 import os
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from boltzkit.estimators import placing
 from boltzkit.inference.keys import derive
 from boltzkit.storage import ranks
+from boltzkit.storage.model_file import Arrays
 
 # Adam moves each weight by about the rate at every update, whatever the gradient's size.
 MAX_LEARNING_RATE = 1.0
@@ -100,14 +101,11 @@ def key_from(random_state: Any) -> int:
     return derive(random_state)
 
 
-_has_cuda = functools.cache(torch.cuda.is_available)
-
-
-def choose_device(device: Any) -> torch.device:
-    if device == "cpu" or (device == "auto" and not _has_cuda()):
-        return _CPU
+def choose_device(device: Any, arrays: Callable[[], Arrays] = dict) -> torch.device:
     if device == "auto":
-        device = "cuda"
+        device = placing.automatic(arrays)
+    if device == "cpu":
+        return _CPU
     if str(device) == "cuda" and (number := ranks.local_rank()) is not None:
         device = f"cuda:{number}"
     try:

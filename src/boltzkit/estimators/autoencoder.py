@@ -114,7 +114,7 @@ class DeepAutoencoder(CodeEstimator):
 
     def inverse_transform(self, codes: Any) -> NDArray[Any]:
         """The rows that these codes stand for: the likeliest categories, and words' shares."""
-        with self._working():
+        with self._working(codes):
             matrix, _ = as_matrix(as_array(codes, "codes"), "codes")
             if (width := matrix.shape[1]) != self._n_features_out:
                 raise ValueError(f"The codes have {width} columns, not {self._n_features_out}.")

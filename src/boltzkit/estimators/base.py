@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
-from boltzkit.estimators import agreement, arguments, notebook, saving
+from boltzkit.estimators import agreement, arguments, notebook, placing, saving
 from boltzkit.estimators.keeping import Kept
 from boltzkit.fitting.progress import Show, progress_bar
 from boltzkit.fitting.run import Fit
@@ -179,15 +179,15 @@ class Estimator(BaseEstimator, ABC):
         return threads(self.n_jobs, repeatable=repeatable)
 
     @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
-        """The setting of every method of a fitted model."""
+    def _working(self, X: Any = None) -> Iterator[None]:
+        """The setting of every method of a fitted model. Work that goes by its rows names them."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        with self._threads(), torch.set_grad_enabled(False):
+        with self._threads(), torch.set_grad_enabled(False), placing.for_rows(X):
             yield
 
     def _device(self) -> torch.device:
-        return arguments.choose_device(self.device)
+        return arguments.choose_device(self.device, self._watched)
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         own = torch.from_numpy(
@@ -206,9 +206,9 @@ class Estimator(BaseEstimator, ABC):
 
         With `is_view`, it holds nothing but the arrays as `_tensor` gives them.
         """
-        arrays = self._watched()
-        is_view = is_view and self._device().type == "cpu" and all(map(_is_shared, arrays.values()))
-        return self._store.get(arrays, name, (self.device, form), make, is_view)
+        arrays, place = self._watched(), self._device().type
+        is_view = is_view and place == "cpu" and all(map(_is_shared, arrays.values()))
+        return self._store.get(arrays, f"{name} on {place}", (self.device, form), make, is_view)
 
     def _fresh_key(self, random_state: Any = None) -> int:
         """Other noise on each call, in a sequence that the model's seed fixes."""
@@ -237,13 +237,17 @@ class Estimator(BaseEstimator, ABC):
             automatic = math.inf
         return automatic, self.max_time or math.inf
 
+    def _placed(self, make: Callable[[], Job]) -> Job:
+        """A job on the device that suits its size."""
+        return placing.sized(self.device, make, lambda job: job.task)
+
     def _fit(self, resume: bool, prepare: Callable[[int], Job]) -> Self:
         """Run the job that `prepare` makes from a key."""
         started = clock()
         self._check_arguments()
         if self.__sklearn_is_fitted__():  # How the last fit's files were read no longer holds.
             self.__dict__.pop("_recipe", None)
-        with ranks.together() as team:
+        with ranks.together() as team, placing.marked(False):
             agreement.check_arguments(self, team)
             if self.checkpoint is not None and team.rank == 0:
                 check_writable(self.checkpoint)

@@ -30,13 +30,13 @@ class NetworkClassifier(ClassifierMixin, SupervisedNetwork, ABC):
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The probability of each of `classes_`."""
-        with self._working():
+        with self._working(X):
             depth, logits = self._model.depth, self._logits
             return self._outputs(X, depth, lambda *both: wide(logits(*both)).softmax(1))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row."""
-        with self._working():
+        with self._working(X):
             depth, logits = self._model.depth, self._logits
             return self.classes_[self._outputs(X, depth, lambda *both: logits(*both).argmax(1))]
 

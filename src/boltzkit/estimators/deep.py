@@ -82,7 +82,7 @@ class DeepEstimator(RowEstimator):
 
     def transform(self, X: Any, layer: int = -1) -> NDArray[np.float32]:
         """The means of a hidden layer, counted from 1, or back from the top with -1."""
-        with self._working():
+        with self._working(X):
             layer = arguments.check_layer(layer, len(self._model.widths) - 1)
             rows = self._rows(X)
             if rows.has_gaps or self._model.frame.n_reals or self._device().type != "cpu":

@@ -239,7 +239,7 @@ class BoltzmannMachine(SingleMachine):
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """The hidden units' means given each row: exact for a few, and otherwise sampled."""
-        with self._working():
+        with self._working(X):
             if not self._model.n_hidden:
                 raise ValueError("A BoltzmannMachine with n_hidden=0 has no features to give.")
             model, machine = self._model, self._machine()
@@ -253,7 +253,7 @@ class BoltzmannMachine(SingleMachine):
 
         It finds one mode, and its `log_bound` is a lower bound on -free_energy, or on log Z.
         """
-        with self._working():
+        with self._working(X):
             machine, order = self._machine(), ising.unit_order(self._coding.book, self._model.size)
 
             def solve(data: Tensor) -> Tensor:

@@ -95,7 +95,7 @@ class SemanticHashing(CodeEstimator):
 
     def transform(self, X: Any) -> NDArray[np.uint8]:  # type: ignore[override]
         """The bits of each row, as 0 and 1."""
-        with self._working():
+        with self._working(X):
             return self._outputs(X, self._model.code, rotation.bits).view(np.uint8)
 
     def add(self, X: Any) -> Self:
@@ -107,7 +107,7 @@ class SemanticHashing(CodeEstimator):
     def kneighbors(self, X: Any, n_neighbors: int = 5, return_distance: bool = True) -> Any:
         """The Hamming distances and the numbers of each query's nearest rows, nearest first."""
         arguments.check_count("n_neighbors", n_neighbors)
-        with self._working():
+        with self._working(X):
             if n_neighbors > len(self._index):
                 raise ValueError(
                     f"n_neighbors is {n_neighbors:,}, but the index has {len(self._index):,} rows."
@@ -123,7 +123,7 @@ class SemanticHashing(CodeEstimator):
         They are looked up by address, so the time follows their number and not the index's size.
         """
         arguments.check_real("radius", radius, "[0, inf)")
-        with self._working():
+        with self._working(X):
             pairs = self._index.within(self._packed(X), int(radius))
             distances, numbers = map(_ragged, zip(*pairs, strict=True))
             return (distances, numbers) if return_distance else numbers

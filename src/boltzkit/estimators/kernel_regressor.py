@@ -61,7 +61,7 @@ class DeepKernelRegressor(RegressorMixin, SupervisedNetwork):
         def moments(parameters: Named, features: Tensor) -> Tensor:
             return self._once(lambda: gaussian_process.predictor(parameters))(features, return_std)
 
-        with self._working():
+        with self._working(X):
             found, coding = self._outputs(X, self._model.depth, moments), self._coding
             means = coding.target_mean + coding.target_spread * found[:, 0]
             return (means, coding.target_spread * found[:, 1] ** 0.5) if return_std else means

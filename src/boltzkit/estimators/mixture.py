@@ -130,10 +130,10 @@ class BernoulliMixture(RowEstimator):
 
     def predict_proba(self, X: Any) -> NDArray[np.float32]:
         """As `transform`, and always an array."""
-        with self._working():
+        with self._working(X):
             return self._map(self._rows(X), lambda data: self._log_joints(data).softmax(1))
 
     def predict(self, X: Any) -> NDArray[np.int64]:
         """The likeliest component of each row."""
-        with self._working():
+        with self._working(X):
             return self._map(self._rows(X), lambda data: self._log_joints(data).argmax(1))

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -160,8 +161,7 @@ class NetworkEstimator(LayeredEstimator):
         return coding, coding.rows(X, owner), extra
 
     def _fit_cases(self, resume: bool, read: Callable[[], Cases]) -> Self:
-        def prepare(key: int) -> Job:
-            cases = read()
+        def job(cases: Cases, key: int) -> Job:
             if ranks.team().share is not None:
                 raise ValueError(
                     f"A {type(self).__name__} cannot be fitted on ranks that have different rows. "
@@ -180,7 +180,7 @@ class NetworkEstimator(LayeredEstimator):
                 coding, task, split, settings, lambda: self._finished(task, cases), tuple(parts)
             )
 
-        return self._fit(resume, prepare)
+        return self._fit(resume, lambda key: self._placed(partial(job, read(), key)))
 
     def _once[Made](self, make: Callable[[], Made]) -> Made:
         """What a head works out from the parameters before it can answer."""
@@ -204,7 +204,7 @@ class NetworkEstimator(LayeredEstimator):
 
     def transform(self, X: Any, layer: int = -1) -> NDArray[np.float32]:
         """The states of a hidden layer, counted from 1, or back from the top or code with -1."""
-        with self._working():
+        with self._working(X):
             return self._outputs(X, arguments.check_layer(layer, self._model.code))
 
 

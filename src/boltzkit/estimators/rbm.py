@@ -2,13 +2,14 @@
 
 import functools
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from boltzkit.estimators import arguments, checking, interpretation, rbm_fit
+from boltzkit.estimators import placing, arguments, checking, interpretation, rbm_fit
 from boltzkit.estimators.base import Job, given
 from boltzkit.estimators.chunks import Chunk
 from boltzkit.estimators.codebook import BERNOULLI, COUNTS, GAUSSIAN, SPIN, Codebook
@@ -118,7 +119,9 @@ class RBM(SingleMachine):
             rows, _ = rbm_fit.weighted(rows, chunk.weights)
             if is_new or not hasattr(self, "_online"):
                 batch_size = rbm_fit.batch_size_for(self, len(rows))
-                task = rbm_fit.make_task(self, self._frame(coding), batch_size)
+                make = partial(rbm_fit.make_task, self, self._frame(coding), batch_size)
+                with placing.marked(False):
+                    task = placing.sized(self.device, make, lambda made: made)
                 self._start_online(task, coding, rows, early)
             online = self._online
             n_seen = len(rows) + online.n_updates * min(len(rows), rbm_fit.batch_size_for(self))
@@ -149,7 +152,7 @@ class RBM(SingleMachine):
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """E[h | v] for each row, given the values that are present."""
-        with self._working():
+        with self._working(X):
             if direct := self._direct(rows := self._rows(X)):
                 return direct.hidden_means(rows)
             machine = self._machine()
@@ -159,7 +162,7 @@ class RBM(SingleMachine):
 
     def inverse_transform(self, H: Any) -> NDArray[Any]:
         """E[v | h] for each row of hidden values: the likeliest categories, and words' shares."""
-        with self._working():
+        with self._working(H):
             book, rows = self._coding.book, self._hidden_rows(H)
             if book.is_all(BERNOULLI) and (direct := self._direct(rows)):
                 means = direct.visible_means(rows)
@@ -179,7 +182,7 @@ class RBM(SingleMachine):
 
     def energy(self, V: Any, H: Any) -> Doubles:
         """-log p(v, h) - log Z for each pair of rows."""
-        with self._working():
+        with self._working(V):
             visible, hidden = whole_rows(self._rows(V), "V"), self._hidden_rows(H)
             if len(visible) != len(hidden):
                 raise ValueError(f"V has {len(visible)} rows, but H has {len(hidden)}.")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from boltzkit.estimators import arguments, checking, rbm_fit
+from boltzkit.estimators import arguments, checking, placing, rbm_fit
 from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr, log_marginals
@@ -140,7 +140,8 @@ class RowDensity(LayeredEstimator):
             has_totals = (machine := self._machine()).layers[VISIBLE].totals is not None
             return self._ladder(machine, self._key) if has_totals else self.log_partition()
 
-        return self._keep("log Z", find)
+        with placing.for_rows(None):  # Every call gets the same one, however few its rows.
+            return self._keep("log Z", find)
 
     def _ladder(self, machine: Machine, key: int) -> Ladder:
         return Ladder(
@@ -166,7 +167,7 @@ class RowDensity(LayeredEstimator):
 
         For counts it is that of the words in one order, given how many there are.
         """
-        with self._working():
+        with self._working(X):
             rows = self._rows(X)
             return self._scores(rows, np.zeros(len(rows)))[0]
 

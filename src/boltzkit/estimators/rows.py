@@ -116,15 +116,14 @@ class RowEstimator(RowDensity):
             split = rbm_fit.split_rows(self, rows, valid, codes, key)
             scored = split.held_out or split.train
             offset = float(np.average(coding.log_jacobians(scored), weights=scored.weights))
-            return self._job(
-                coding, Split(self._augmented(split.train, coding), split.held_out, offset), rows
-            )
+            split = Split(self._augmented(split.train, coding), split.held_out, offset)
+            return self._placed(lambda: self._job(coding, split, rows))
 
         return self._fit(resume, prepare)
 
     def impute(self, X: Any, draw: bool = False) -> Any:
         """`X` with each NaN replaced by its conditional mean or, with `draw`, by a sample."""
-        with self._working():
+        with self._working(X):
             rows = self._rows(X := sources.opened(X))
 
             def fill(data: Tensor) -> Tensor:

@@ -4,13 +4,14 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.estimators import arguments, sequence_fit, splitting
+from boltzkit.estimators import placing, arguments, sequence_fit, splitting
 from boltzkit.estimators.base import Job
 from boltzkit.estimators.chunks import Chunk
 from boltzkit.estimators.codebook import BERNOULLI
@@ -179,7 +180,8 @@ class SequenceEstimator(LayeredEstimator):
             offset = float(
                 coding.log_jacobians(scored).sum() / max(1, int(scored.is_observed.sum()))
             )
-            return self._job(coding, Supply(data, train, held_out, fresh, augment, offset))
+            supply = Supply(data, train, held_out, fresh, augment, offset)
+            return self._placed(lambda: self._job(coding, supply))
 
         return self._fit(resume, prepare)
 
@@ -221,7 +223,9 @@ class SequenceEstimator(LayeredEstimator):
             if coding.book.is_all(BERNOULLI) and not data.frames.is_binary:
                 self._coding = replace(coding, is_grey=True)
         if first is not None or not hasattr(self, "_online"):
-            task, lanes = self._prepare(replace(coding, n_rows=PLENTY), data)
+            prepare = partial(self._prepare, replace(coding, n_rows=PLENTY), data)
+            with placing.marked(False):
+                task, lanes = placing.sized(self.device, prepare, lambda made: made[0])
             self._start_online(task, coding, lanes, first)
         online, habits = self._online, self._habits(coding)
         augment = self.augment and coding.around(self.augment)

@@ -37,7 +37,7 @@ class SingleMachine(RowEstimator):
 
     def free_energy(self, X: Any) -> Doubles:
         """-log p(v) - log Z for each row, with missing values summed out."""
-        with self._working():
+        with self._working(X):
             return -self._log_marginals(self._rows(X))[0]
 
     def mutation_effects(self, sequence: Any) -> Doubles:
@@ -64,7 +64,7 @@ class SingleMachine(RowEstimator):
         `clamp` is a boolean mask, for one row or for all, of the values that must stay as they are.
         """
         arguments.check_count("n_steps", n_steps)
-        with self._working():
+        with self._working(V):
             rows = whole_rows(self._rows(V), "V")
             known = None if clamp is None else self._coding.mask(clamp, V, len(rows))
             result = np.empty((len(rows), rows.width), np.float32)

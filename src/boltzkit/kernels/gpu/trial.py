@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from boltzkit.kernels.compiler import off_the_clock
 from boltzkit.kernels.gpu.replay import step
 
 
@@ -15,7 +16,7 @@ def passes(work: str, differences: Callable[[], ArrayLike], tolerances: ArrayLik
     # The trial must leave the noise of a step that it interrupts as it is.
     generator, step.generator = step.generator, None
     try:
-        with torch.no_grad():
+        with torch.no_grad(), off_the_clock():
             errors = differences()
         problem = None if np.less(errors, tolerances).all() else f"it is off by {errors!s}"
     except Exception as error:  # Such as no C compiler. Triton's errors share no base.
