@@ -2,14 +2,13 @@
 
 import functools
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from boltzkit.estimators import placing, arguments, checking, interpretation, rbm_fit
+from boltzkit.estimators import arguments, checking, interpretation, placing, rbm_fit
 from boltzkit.estimators.base import Job, given
 from boltzkit.estimators.chunks import Chunk
 from boltzkit.estimators.codebook import BERNOULLI, COUNTS, GAUSSIAN, SPIN, Codebook
@@ -119,7 +118,7 @@ class RBM(SingleMachine):
             rows, _ = rbm_fit.weighted(rows, chunk.weights)
             if is_new or not hasattr(self, "_online"):
                 batch_size = rbm_fit.batch_size_for(self, len(rows))
-                make = partial(rbm_fit.make_task, self, self._frame(coding), batch_size)
+                make = functools.partial(rbm_fit.make_task, self, self._frame(coding), batch_size)
                 with placing.marked(False):
                     task = placing.sized(self.device, make, lambda made: made)
                 self._start_online(task, coding, rows, early)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boltzkit.estimators import placing, arguments, sequence_fit, splitting
+from boltzkit.estimators import arguments, placing, sequence_fit, splitting
 from boltzkit.estimators.base import Job
 from boltzkit.estimators.chunks import Chunk
 from boltzkit.estimators.codebook import BERNOULLI
