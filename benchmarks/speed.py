@@ -11,10 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from numba import int16
 from sklearn.neural_network import BernoulliRBM
 
 import boltzkit as bk
 from benchmarks.common import compare, flat, run, seconds
+from boltzkit.inference.chains import steady
+from boltzkit.inference.gibbs import open_chains
+from boltzkit.kernels.compiler import Shorts, aligned_zeros, kernel
+from boltzkit.kernels.simd import load, store, zeros
 
 
 def as_peer(ours: Any) -> Any:
@@ -48,22 +54,56 @@ def same_work(n_hidden: int, batch_size: int, n_iter: int) -> tuple[Any, Any]:
     )
 
 
-def headline(folder: Path) -> None:
+def sweeps(folder: Path) -> None:
     rows, ours, peer = trained(folder)
-    sweeps = partial(peer_gibbs, peer, rows[:128])
+    theirs = partial(peer_gibbs, peer, rows[:128])
     compare(
-        "gibbs, 128 chains, 100 sweeps", lambda: ours.gibbs(rows[:128], 100), lambda: sweeps(100)
+        "gibbs, 128 chains, 100 sweeps", lambda: ours.gibbs(rows[:128], 100), lambda: theirs(100)
     )
     ais = partial(ours.log_partition, "ais", n_steps=1000, n_chains=128)
-    compare("1,000 AIS steps against 1,000 sweeps, 128 chains", ais, lambda: sweeps(1000), 3)
+    compare("1,000 AIS steps against 1,000 sweeps, 128 chains", ais, lambda: theirs(1000), 3)
+
+
+def training(folder: Path) -> None:
+    rows = flat(folder, "mnist_binarized", "train").astype(np.float32)
     ours, peer = same_work(500, 100, 3)
     valid = flat(folder, "mnist_binarized", "valid")
     fits = partial(ours.fit, rows, X_valid=valid[:1000]), partial(peer.fit, rows)
-    compare("fit, 1,500 updates, with our held-out curve", *fits)
+    compare("fit, 1,500 updates, with our held-out curve", *fits, 3)
     theirs = bk.RBM.from_weights(peer.components_, peer.intercept_visible_, peer.intercept_hidden_)
     print(
         f"  validation log-likelihood: ours {ours.score(valid):.1f}, peer {theirs.score(valid):.1f}"
     )
+
+
+@kernel
+def _read(numbers: Shorts, n_passes: int) -> int:
+    total = zeros(128, int16)
+    for _ in range(n_passes):
+        for at in range(0, len(numbers), 128):
+            total += load(numbers, at, 128)
+    store(numbers, 0, total)
+    return n_passes * 2 * len(numbers)
+
+
+def cache(folder: Path) -> None:
+    """On one thread: the bytes of weights that sweeps add up, against a loop that only reads."""
+    rows, ours, _ = trained(folder)
+    chains = open_chains(ours._machine(), 64)
+    chains.states[0].copy_(torch.from_numpy(rows[:64]))
+    chains.run(0, steady(100))
+    before = [state.clone() for state in chains.states]
+    chains.run(1, steady(1))
+    flips = [float((new != old).sum()) for new, old in zip(chains.states, before, strict=True)]
+    n_bytes = 2 * (flips[0] * 512 + flips[1] * 800)
+    took = min(seconds(lambda: chains.run(2, steady(100))) for _ in range(20)) / 100
+    print(
+        f"a sweep flips {flips[0] / 64:.0f} and {flips[1] / 64:.0f} units: {n_bytes / took / 1e9:.0f} GB/s"
+    )
+    for size in 16, 200, 1600:
+        read = partial(_read, aligned_zeros((512 * size,), np.int16), 400_000 // size)
+        rate = read() / min(seconds(read) for _ in range(20))
+        print(f"reading {size} KB over and over: {rate / 1e9:.0f} GB/s")
 
 
 def other_peers(folder: Path) -> None:
@@ -102,5 +142,5 @@ def start_up(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = headline, other_peers, start_up
+    parts = sweeps, training, cache, other_peers, start_up
     run({part.__name__: part for part in parts}, __doc__)
