@@ -29,6 +29,8 @@ from boltzkit.storage.rows import Batch, Rows
 PEAKS, ANCHORS = "peaks", "anchors"
 _SCORED_ROWS = 500
 _CURVE_CHAINS, _CURVE_STEPS = 32, 200
+# What a step of AIS costs, for hot chains flip more units.
+_STEP_SWEEPS = 3
 # Rough seconds, for each weight, of an estimate of log Z from the anchors.
 _ANCHORED_COST = 3e-8
 QUICK = Effort(n_chains=4, n_steps=(20,))
@@ -166,12 +168,12 @@ class RowTask(Task):
     def least_score_cost(self, held_out: Rows) -> float:
         n_rows = len(held_out) * (200 if held_out.has_gaps else 12)
         n_steps = _CURVE_STEPS * (1 if self.machine.layers[VISIBLE].totals is None else 20)
-        return 2e-3 + self._sweep_cost * (n_rows + 2 * _CURVE_CHAINS * n_steps)
+        return 2e-3 + self._sweep_cost * (n_rows + _STEP_SWEEPS * _CURVE_CHAINS * n_steps)
 
     def _log_partition(self, rows: Rows, base: Base, key: int, budget: float) -> Estimate:
         if 1e-9 * enumeration.cost(self.machine) < max(budget, 3e-4):
             return partition.exact(self.machine)
-        n_steps = int(budget / (2 * self._sweep_cost * _CURVE_CHAINS))
+        n_steps = int(budget / (_STEP_SWEEPS * self._sweep_cost * _CURVE_CHAINS))
         n_steps = int(np.clip(n_steps, 2, 100 * _CURVE_STEPS))
         by_ais = partition.annealed(
             self.machine, base, key, n_steps, _CURVE_CHAINS, team=ranks.team()

@@ -1,4 +1,4 @@
-"""Random numbers in vectors: xoshiro128++ in each lane, seeded by SplitMix64.
+"""Random numbers in vectors: xoshiro128+ in each lane, seeded by SplitMix64.
 
 Both generators are from Blackman and Vigna, "Scrambled linear pseudorandom number generators".
 Each chain has its own state, so no result depends on which thread ran it.
@@ -49,8 +49,7 @@ def suspend(state: Any, a: Any, b: Any, c: Any, d: Any) -> None:
 @inline
 def uniform(a: Any, b: Any, c: Any, d: Any) -> Any:
     """Numbers in (0, 1], in steps of 2**-31 near zero, followed by the next state."""
-    both = a + d
-    bits = ((both << 7) | (both >> 25)) + a
+    bits = a + d
     c ^= a
     d ^= b
     draw = convert(bits >> 1, float32) * 2.0**-31 + 2.0**-32

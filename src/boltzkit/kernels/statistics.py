@@ -16,7 +16,7 @@ from boltzkit.kernels.simd import LANES, convert, load, reinterpret, scratch, st
 # Rows are taken in groups that fill half a word.
 GROUP = 32
 _WORDS = CHUNK // WORD
-_DEPTH, _UNITS = 32, 16
+_DEPTH, _UNITS = 32, 64
 _LEVELS = (2**15 - 1) // _DEPTH
 
 

@@ -184,9 +184,11 @@ def _enter(blocks: Any, n_first: int, state: Any, chain: Any) -> None:
     for block in range(n_first, blocks.shape[0]):
         start = blocks[block, START]
         for unit in range(start, start + blocks[block, SIZE], LANES):
-            u, a, b, c, d = uniform(a, b, c, d)
-            off = to_bits(u > load(state, unit, LANES))
-            bits[unit // WORD] |= (off ^ (2**LANES - 1)) << (unit % WORD)
+            chances = load(state, unit, LANES)
+            if (on := to_bits(chances > 0)) & to_bits(chances < 1):
+                u, a, b, c, d = uniform(a, b, c, d)
+                on = to_bits(u > chances) ^ (2**LANES - 1)
+            bits[unit // WORD] |= on << (unit % WORD)
     suspend(generator, a, b, c, d)
 
 
