@@ -180,16 +180,16 @@ def _enter(blocks: Any, n_first: int, state: Any, chain: Any) -> None:
     for unit in range(0, state.shape[0], WORD):
         store(inputs, unit, zeros(WORD, float32))
         bits[unit // WORD] = 0
-    a, b, c, d = resume(generator)
     for block in range(n_first, blocks.shape[0]):
         start = blocks[block, START]
         for unit in range(start, start + blocks[block, SIZE], LANES):
             chances = load(state, unit, LANES)
-            if (on := to_bits(chances > 0)) & to_bits(chances < 1):
-                u, a, b, c, d = uniform(a, b, c, d)
+            on = to_bits(chances > 0)
+            if on & to_bits(chances < 1):
+                u, a, b, c, d = uniform(*resume(generator))
+                suspend(generator, a, b, c, d)
                 on = to_bits(u > chances) ^ (2**LANES - 1)
             bits[unit // WORD] |= on << (unit % WORD)
-    suspend(generator, a, b, c, d)
 
 
 @subroutine
