@@ -21,9 +21,9 @@ from boltzkit.evaluation import lengths
 _SWEEPS, _WINDOW, _LANES = 10, 12, 16
 # The frames of a large case. A small one has `_SMALL`, and ten times that for training.
 _FRAMES = {
-    "fit": 4800, "fit_transform": 2400, "partial_fit": 2400, "transform": 19_200, "score": 48,
-    "score_samples": 48, "log_likelihood": 48, "sample": 96, "denoise": 384, "impute": 96,
-    "predict_next": 768, "residuals": 384, "score_frames": 48, "forecast": 48, "stream": 96,
+    "fit": 4800, "fit_transform": 2400, "partial_fit": 2400, "transform": 19_200, "score": 24,
+    "score_samples": 24, "log_likelihood": 24, "sample": 96, "denoise": 192, "impute": 96,
+    "predict_next": 768, "residuals": 384, "score_frames": 24, "forecast": 48, "stream": 96,
 }  # fmt: skip
 _SMALL, _AHEAD = 12, 10
 _FITS = "fit", "fit_transform", "partial_fit"
