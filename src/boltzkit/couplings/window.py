@@ -1,6 +1,7 @@
 """Weights that are shared along time: each upper frame sees a window of lower frames."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import final
 
 import numpy as np
@@ -11,14 +12,15 @@ from torch import Tensor
 from boltzkit.couplings.base import Coupling
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.sequences import windows
-from boltzkit.kernels.tensors import is_compiled, product
+from boltzkit.kernels.tensors import array_product, is_compiled, product
 
 
-def _plus(field: Tensor, bias: Tensor | None) -> Tensor:
-    """In place where it can be."""
-    if bias is None:
-        return field
-    return field + bias if torch.is_grad_enabled() or len(bias) > len(field) else field.add_(bias)
+def _plus(field: NDArray[np.float32], bias: Tensor | None) -> Tensor:
+    if bias is not None:
+        field = np.add(
+            field, bias.numpy(force=True), field if bias.shape[0] <= len(field) else None
+        )
+    return torch.from_numpy(field)
 
 
 @final
@@ -33,36 +35,58 @@ class Window(Coupling):
     sources: Tensor
     n_lower_frames: int
 
-    def _move(self, frames: Tensor, slots: Tensor, adds: bool) -> None:
-        n_rows, width = len(frames), self.weights.shape[1]
-        own, others = (part.numpy().reshape(n_rows, -1, width) for part in (frames, slots))
-        windows.move(*crew(16 * others.size), own, self.sources.numpy().ravel(), others, adds)
+    @cached_property
+    def _arrays(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """The weights as one matrix, a view unless a user has rearranged them, and the sources."""
+        weights = self.weights.numpy(force=True)
+        return weights.reshape(-1, weights.shape[2]), self.sources.numpy().ravel()
+
+    def _takes_arrays(self, *given: Tensor | None) -> bool:
+        return is_compiled(self.weights) and not (
+            torch.is_grad_enabled()
+            and any(part is not None and part.requires_grad for part in (self.weights, *given))
+        )
+
+    def _move(self, frames: NDArray[np.float32], slots: NDArray[np.float32], adds: bool) -> None:
+        shape = len(frames), -1, self.weights.shape[1]
+        arguments = frames.reshape(shape), self._arrays[1], slots.reshape(shape), adds
+        windows.move(*crew(16 * slots.size), *arguments)
+
+    def _gathered(self, lower: Tensor) -> NDArray[np.float32]:
+        frames = np.ascontiguousarray(lower.numpy(force=True))
+        slots = np.empty((len(frames) * self.sources.shape[0], len(self._arrays[0])), np.float32)
+        self._move(frames, slots, adds=False)
+        return slots
 
     def _windows(self, lower: Tensor) -> Tensor:
         """A row for each upper frame of each row, which holds its sources side by side."""
-        shape = len(lower) * len(self.sources), len(self.weights) * self.weights.shape[1]
         if is_compiled(lower) and not lower.requires_grad:
-            self._move(lower.contiguous(), slots := lower.new_empty(shape), adds=False)
-            return slots
+            return torch.from_numpy(self._gathered(lower))
         frames = lower.unflatten(1, (self.n_lower_frames, -1))
         frames = torch.nn.functional.pad(frames, (0, 0, 0, 1))
-        return frames.index_select(1, self.sources.flatten()).view(shape)
+        return frames.index_select(1, self.sources.flatten()).view(
+            len(lower) * len(self.sources), -1
+        )
 
     def up(self, lower: Tensor, bias: Tensor | None = None) -> Tensor:
+        if self._takes_arrays(lower, bias):
+            own = array_product(self._gathered(lower), self._arrays[0])
+            return _plus(own.reshape(lower.shape[0], -1), bias)
         field = product(self._windows(lower), self.weights.flatten(0, 1)).view(len(lower), -1)
-        return _plus(field, bias)
+        return field if bias is None else field + bias
 
     def down(self, upper: Tensor, bias: Tensor | None = None) -> Tensor:
-        _, n_lower, n_upper = self.weights.shape
+        n_rows, (_, n_lower, n_upper) = upper.shape[0], self.weights.shape
+        if self._takes_arrays(upper, bias):
+            own = np.zeros((n_rows, self.n_lower_frames * n_lower), np.float32)
+            slots = array_product(upper.numpy(force=True).reshape(-1, n_upper), self._arrays[0].T)
+            self._move(own, slots, adds=True)
+            return _plus(own, bias)
         parts = product(upper.reshape(-1, n_upper), self.weights.flatten(0, 1).T)
-        if is_compiled(parts) and not parts.requires_grad:
-            field = parts.new_zeros(len(upper), self.n_lower_frames * n_lower)
-            self._move(field, parts, adds=True)
-        else:
-            frames = parts.new_zeros(len(upper), self.n_lower_frames + 1, n_lower)
-            frames.index_add_(1, self.sources.flatten(), parts.view(len(upper), -1, n_lower))
-            field = frames[:, :-1].flatten(1)
-        return _plus(field, bias)
+        frames = parts.new_zeros(n_rows, self.n_lower_frames + 1, n_lower)
+        frames.index_add_(1, self.sources.flatten(), parts.view(n_rows, -1, n_lower))
+        field = frames[:, :-1].flatten(1)
+        return field if bias is None else field + bias
 
     def statistics(self, lower: Tensor, upper: Tensor) -> Tensor:
         sums = product(self._windows(lower).T, upper.reshape(-1, self.weights.shape[2]), rough=True)
