@@ -12,16 +12,30 @@ from rbms.training.pcd import fit_batch_pcd
 Work = Callable[[], object]
 
 
-@torch.no_grad()
+class Rbms:
+    """Persistent CD, with as many chains as a batch has rows."""
+
+    def __init__(
+        self, kind: Any, shape: tuple[int, ...], n_sweeps: int, rate: float = 0.01
+    ) -> None:
+        self.model = kind(
+            0.01 * torch.randn(shape), torch.zeros(shape[:-1]), torch.zeros(shape[-1])
+        )
+        self._optimiser = torch.optim.SGD(self.model.parameters(), rate, maximize=True)
+        self._chains, self._n_sweeps = self.model.init_chains(100), n_sweeps
+        self.model.init_grad()
+
+    @torch.no_grad()
+    def learn(self, rows: torch.Tensor) -> None:
+        for batch in rows.split(100):
+            self._optimiser.zero_grad(set_to_none=False)
+            given = (batch, torch.ones(100)), self._chains, self.model, self._n_sweeps, 1.0
+            self._chains, _ = fit_batch_pcd(*given)
+            self._optimiser.step()
+
+
 def _rbms_epoch(kind: Any, shape: tuple[int, ...], rows: torch.Tensor, n_sweeps: int) -> None:
-    model = kind(0.01 * torch.randn(shape), torch.zeros(shape[:-1]), torch.zeros(shape[-1]))
-    optimiser = torch.optim.SGD(model.parameters(), 0.01, maximize=True)
-    chains = model.init_chains(100)
-    model.init_grad()
-    for batch in rows.split(100):
-        optimiser.zero_grad(set_to_none=False)
-        chains, _ = fit_batch_pcd((batch, torch.ones(100)), chains, model, n_sweeps, 1.0)
-        optimiser.step()
+    Rbms(kind, shape, n_sweeps).learn(rows)
 
 
 def potts_epoch(alignment: Any, n_hidden: int, n_sweeps: int) -> Work:

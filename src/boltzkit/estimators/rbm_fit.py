@@ -29,7 +29,7 @@ _REAL_EPOCHS = 0.3
 _EPOCHS, _FEWEST_EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 1500, 3, 600, 40_000
 _MOST_COST = 60.0
 # A small model has little to learn, from however many rows.
-_UPDATES_A_WEIGHT, _SMALL_MODEL_UPDATES = 5, 4000
+_UPDATES_A_WEIGHT, _SMALL_MODEL_UPDATES = 4, 4000
 # Large weights give long documents modes far from the data, which cost more than they gain.
 _BAG_DECAY = 4.0
 _SCARCE_ROWS, _SCARCE_ROWS_PER_UNIT = 10_000, 20

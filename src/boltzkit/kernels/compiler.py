@@ -16,8 +16,10 @@ import numba
 import numpy as np
 from numba import types
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 # A kernel's annotations are its Numba signature, so no array layout causes a second compilation.
@@ -76,6 +78,14 @@ def inline(function: Callable[..., Any]) -> Any:
     return subroutine(function, forceinline=True)
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports all that compiling needs, which delays every process."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 class _Announcer(event.Listener):
     said = False
 
@@ -119,7 +129,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     def compiled(is_last_none: bool = False) -> Any:
         dispatcher: Any = numba.njit(**(_OPTIONS | options))(function)
         with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-            dispatcher.enable_caching()
+            dispatcher._cache = _Cache(function)
         with off_the_clock():
             dispatcher.compile((*signature, types.none if is_last_none else last))
         dispatcher.disable_compile()

@@ -17,7 +17,12 @@ from boltzkit.models.parameters import Parameters
 from boltzkit.models.rbm import HIDDEN_BIAS, VISIBLE_BIAS, WORD_BIAS
 
 # The shares of the chains that are offered a row of the batch, and every few updates a word.
-_OFFERED_ROWS, _OFFERED_WORDS, _WORD_PERIOD = 0.5, 0.1, 2
+_OFFERED_ROWS, _OFFERED_WORDS, _WORD_PERIOD, _SLOW_PERIOD = 0.5, 0.1, 2, 3
+
+
+def is_due(key: int, n_sweeps: int) -> bool:
+    """A round of offers costs several sweeps, so updates of a single one have it less often."""
+    return n_sweeps > 1 or key % 2**40 % _SLOW_PERIOD == 0
 
 
 def deal(totals: Tensor, n_chains: int) -> Tensor:

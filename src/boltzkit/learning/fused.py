@@ -136,7 +136,7 @@ class FusedContrast:
         fields = torch.from_numpy(self._hidden)
         if self._restarts:
             start_hidden(chains, fields, key)
-        elif totals is not None:
+        elif totals is not None and bags.is_due(key, self.n_sweeps):
             bags.scout(chains, self._model.machine(parameters.named()), fields[rows], key)
         fields.copy_(self._model.hidden.mean(fields))
 

@@ -85,7 +85,7 @@ class Persistent:
         if drive is not None and (totals := machine.layers[VISIBLE].totals) is not None:
             rows = bags.deal(totals, len(chains.states[HIDDEN]))
             chains.load(machine.with_totals(totals[rows]))
-            if totals.shape[1] == 1:
+            if totals.shape[1] == 1 and bags.is_due(key, n_sweeps):
                 bags.scout(chains, machine, drive[rows], key)
         else:
             chains.load(machine)
