@@ -305,7 +305,8 @@ class Estimator(BaseEstimator, ABC):
             if is_last and self.max_time:
                 spent = sum(outcome.seconds for outcome in done)
                 settings = replace(settings, seconds=self.max_time - spent)
-            fit = Fit(part.task, part.split, settings, own_key, started, publish, show)
+            reports = publish, show, self.checkpoint is not None
+            fit = Fit(part.task, part.split, settings, own_key, started, *reports)
             if saved:
                 fit.restore(saved.record, saved.arrays)
             fit.run()

@@ -38,17 +38,22 @@ _POLISHED = "polished"
 
 
 class Fit:
-    """`save` is called now and then, and on Ctrl-C, when `snapshot` gives a consistent state."""
+    """`save` is called at the end, on Ctrl-C and, with `saves_often`, now and then.
+
+    At those times `snapshot` gives a consistent state.
+    """
 
     def __init__(
         self, task: Task, split: Split, settings: Settings, key: int, started: float,
         save: Callable[[Fit], None] | None = None, show: Show | None = None,
+        saves_often: bool = False,
     ) -> None:  # fmt: skip
         self._team = team = ranks.team()
         settings = replace(settings, **team.first({k: getattr(settings, k) for k in _AGREED}))
         self.task, self.split, self.settings, self.key = task, split, settings, key
         self.record, self.weight_decay = Record(), settings.weight_decay
         self._started, self._save, self._show = started, save, show
+        self._saves_often = saves_often
         self._restored: Arrays = {}
         cost = task.update_cost(settings.batch_size, sum(settings.n_sweeps) / 2)
         cost = team.first(min(cost * settings.n_updates, settings.seconds))
@@ -201,7 +206,8 @@ class Fit:
             note = f"held-out {history[-1]['log_likelihood']:.2f} nats" if history else ""
             self._show(self.record.stage, position.progress, note)
         interrupted = self._pulse.is_interrupted
-        if self._save and (interrupted or now - self._last_save >= CHECKPOINT_SECONDS):
+        is_due = self._saves_often and now - self._last_save >= CHECKPOINT_SECONDS
+        if self._save and (interrupted or is_due):
             self._save(self)
             self._pulse.restart()
             self._last_save = self._pulse.now
