@@ -97,9 +97,8 @@ def cache(folder: Path) -> None:
     flips = [float((new != old).sum()) for new, old in zip(chains.states, before, strict=True)]
     n_bytes = 2 * (flips[0] * 512 + flips[1] * 800)
     took = min(seconds(lambda: chains.run(2, steady(100))) for _ in range(20)) / 100
-    print(
-        f"a sweep flips {flips[0] / 64:.0f} and {flips[1] / 64:.0f} units: {n_bytes / took / 1e9:.0f} GB/s"
-    )
+    print(f"a sweep flips {flips[0] / 64:.0f} visible and {flips[1] / 64:.0f} hidden units")
+    print(f"adding their rows, draws included: {n_bytes / took / 1e9:.0f} GB/s")
     for size in 16, 200, 1600:
         read = partial(_read, aligned_zeros((512 * size,), np.int16), 400_000 // size)
         rate = read() / min(seconds(read) for _ in range(20))
