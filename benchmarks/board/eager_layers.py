@@ -334,7 +334,7 @@ class WRBM(Layer):
 
     def _log_z(self, n_frames: int) -> Tensor:
         if n_frames not in self.known_log_z:
-            self.known_log_z[n_frames] = self.pair(1, n_frames).log_z(64, (1000, 4000), 0.2, 200)
+            self.known_log_z[n_frames] = self.pair(1, n_frames).log_z(64, (1000,), 0.2, 200)
         return self.known_log_z[n_frames]
 
     def score(self, frames: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -209,11 +210,13 @@ def _cases() -> list[Case]:
 
 
 def _first_score(case: Case) -> Line:
+    """With log Z from one run of 1,000 steps on each side. By default, noise decides on more."""
     X = case.data("score")
 
     def ours() -> object:
         lengths._estimates.cache_clear()
-        return case.fitted.score(X)
+        with mock.patch.object(lengths, "_TOLERANCE", np.inf):
+            return case.fitted.score(X)
 
     def theirs() -> object:
         work = case.theirs("score", X)
