@@ -67,6 +67,9 @@ def _adam(*own: Tensor) -> torch.optim.Adam:
     return torch.optim.Adam(own, 1e-3, fused=True, maximize=True)
 
 
+_adam(torch.zeros(1)).step()  # The first use imports for about a second.
+
+
 def _contrast(v: Tensor, chains: Tensor, level: list[Tensor], n_sweeps: int) -> list[Tensor]:
     """The gradient of an RBM's weights and biases. `chains` are advanced in place."""
     w, b, c = level

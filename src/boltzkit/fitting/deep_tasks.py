@@ -16,8 +16,10 @@ from boltzkit.fitting.solvers import Method
 from boltzkit.inference import mean_field
 from boltzkit.inference.annealing import Doubles
 from boltzkit.inference.keys import derive
+from boltzkit.kernels.tensors import is_compiled
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Contrast, Rule
+from boltzkit.learning.direct import DirectDBM, DirectDBN
 from boltzkit.learning.negative import Persistent
 from boltzkit.learning.wake_sleep import WakeSleep
 from boltzkit.machine import HIDDEN, Machine
@@ -45,6 +47,9 @@ class DeepTask(RowTask):
 
     def _chains(self) -> Persistent:
         return Persistent(self.machine, self.method.n_chains, self.method.sampler)
+
+    def _is_direct(self, data: Rows) -> bool:
+        return is_compiled(self.parameters.values) and not data.has_gaps
 
     def fix(self, data: Rows, key: int) -> None:
         self.parameters.assign(self._levels[1].parameters.fixed)
@@ -111,7 +116,13 @@ class DBMTask(DeepTask):
         def unroll(leaves: dict[str, Tensor], batch: Any, key: int) -> tuple[Machine, Tensor]:
             return self.deep.machine(leaves), self._batch(batch)
 
-        rule = Contrast(self.parameters, unroll, self._chains(), recognise=self.deep.guess_fields)
+        rule: Rule
+        chains, frame = self._chains(), self.deep.frame
+        is_plain = not frame.n_reals and frame.visible.find(Counts, frame.n_visible) is None
+        if is_plain and self._is_direct(data):
+            rule = DirectDBM(self.deep, self.parameters, chains)
+        else:
+            rule = Contrast(self.parameters, unroll, chains, recognise=self.deep.guess_fields)
         self._start_chains(rule, data)
         return rule, Adam(self.parameters, constrain=self.model.constrain)
 
@@ -143,8 +154,11 @@ class DBNTask(DeepTask):
         return frames, frames[:, :, :0]
 
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
-        rule = WakeSleep(
-            self.deep, self.parameters, self._read, self._chains(), self._is_contrastive
-        )
+        rule: Rule
+        parameters, how = self.parameters, (self._chains(), self._is_contrastive)
+        if isinstance(self.model.visible, Bernoulli) and self._is_direct(data):
+            rule = DirectDBN(len(self.deep.models), parameters, *how)
+        else:
+            rule = WakeSleep(self.deep, parameters, self._read, *how)
         self._start_chains(rule, data)
         return rule, Adam(self.parameters, keep_first=0.9, constrain=self.model.constrain)

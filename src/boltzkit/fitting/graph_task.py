@@ -7,12 +7,15 @@ from torch import Tensor
 
 from boltzkit.evaluation.general import log_marginals
 from boltzkit.fitting.row_task import QUICK, RowTask
-from boltzkit.fitting.solvers import Method
+from boltzkit.fitting.solvers import PCD, Method
 from boltzkit.inference.annealing import Doubles
+from boltzkit.kernels.tensors import is_compiled
 from boltzkit.learning.adam import Adam
 from boltzkit.learning.contrast import Rule
+from boltzkit.learning.direct import DirectGraph
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.learning.graphs import Blocks, GraphRule
+from boltzkit.learning.negative import Persistent
 from boltzkit.machine import Machine
 from boltzkit.models.general import General
 from boltzkit.models.parameters import Parameters
@@ -69,7 +72,17 @@ class GraphTask(RowTask):
                 weights.copy_(noise * torch.from_numpy(general.edges.pairs.max(0) >= n))
 
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:
-        inner = self.method.rule(self.parameters, self._unroll, self.machine)
+        inner: Rule
+        method, machine, is_whole = (
+            self.method,
+            self.machine,
+            not (data.has_gaps or self.general.n_hidden),
+        )
+        if method.solver == PCD and is_whole and is_compiled(self.parameters.values):
+            chains = Persistent(machine, method.n_chains, method.sampler)
+            inner = DirectGraph(self.parameters, machine, chains, data.is_binary)
+        else:
+            inner = method.rule(self.parameters, self._unroll, machine)
         rule = GraphRule(inner, self.general, self.parameters, self._l1)
         self._start_chains(rule, data)
         return rule, Adam(self.parameters, constrain=rule.fold)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from boltzkit.inference.keys import generator_on
+from boltzkit.kernels.tensors import product
 from boltzkit.learning.gaps import GapFiller
 from boltzkit.machine import HIDDEN, VISIBLE
 from boltzkit.models.parameters import Parameters
@@ -24,6 +25,9 @@ class DoubledContrast:
     def __init__(self, model: Restricted, parameters: Parameters, gains: tuple[int, int]) -> None:
         self.n_sweeps, self._parameters, self._gains = 1, parameters, gains
         self._machine, self._fill_gaps = model.machine(parameters.named()), GapFiller()
+        self._slope = parameters.slope(WEIGHTS)
+        # The gradient, and under it the means.
+        self._moments = [parameters.view(parameters.moments, bias_name(k))[:, 0] for k in (0, 1)]
 
     def tensors(self) -> dict[str, Tensor]:
         return {}
@@ -38,18 +42,15 @@ class DoubledContrast:
         )
 
         def field(layer: int, other: Tensor) -> Tensor:
-            return self._gains[layer] * machine.field(layer, [other, other])
+            return machine.field(layer, [other, other]).mul_(self._gains[layer])
 
         lower, upper = (layer.units for layer in machine.layers)
         visible = machine.encode(data)
         hidden = upper.mean(field(HIDDEN, visible))
         echo = lower.sample(field(VISIBLE, upper.resolve(hidden, generator)), generator)
         states = torch.cat([visible, echo]), torch.cat([hidden, upper.mean(field(HIDDEN, echo))])
-        shares = data.new_full((2 * len(data), 1), 1 / len(data))
-        shares[len(data) :].neg_()
-        parameters.slope(WEIGHTS).copy_(
-            machine.couplings[0].statistics(states[0], states[1] * shares)
-        )
-        for k, state in enumerate(states):
-            parameters.slope(bias_name(k)).copy_((state * shares).sum(0))
-            parameters.note_means(bias_name(k), state[: len(data)])
+        shares = data.new_zeros(2, 2 * len(data))
+        shares[:, : len(data)], shares[0, len(data) :] = 1 / len(data), -1 / len(data)
+        self._slope.copy_(machine.couplings[0].statistics(states[0], states[1] * shares[:1].T))
+        for moments, state in zip(self._moments, states, strict=True):
+            moments.copy_(product(shares, state))

@@ -49,6 +49,7 @@ class GraphRule:
         self._is_own_square = torch.ones_like(parameters[VISIBLE_BIAS][0])
         for units, place in model.units.parts(model.size):
             self._is_own_square[place] = not isinstance(units, Spin)
+        self._slopes = parameters.slope(WEIGHTS), parameters.slope(VISIBLE_BIAS)[0]
         self._has_hidden = model.n_hidden > 0
         self._zero = parameters.values.new_zeros(())
 
@@ -63,12 +64,12 @@ class GraphRule:
     def __call__(self, batch: Any, key: int) -> None:
         self._rule.n_sweeps, parameters = self.n_sweeps, self._parameters
         self._rule(batch, key)
-        slope = parameters.slope(WEIGHTS)
+        slope, bias_slope = self._slopes
         if self._l1:
             slope.sub_(self._blocks.directions(parameters[WEIGHTS]), alpha=self._l1)
         if self._within is not None:
             slope.index_put_(self._within, self._zero)
-            slope.diagonal().copy_(parameters.slope(VISIBLE_BIAS)[0] * self._is_own_square)
+            slope.diagonal().copy_(bias_slope * self._is_own_square)
 
     def fold(self, parameters: Parameters) -> None:
         if self._within is not None:
