@@ -136,6 +136,16 @@ def test_hidden_units_and_gaps_are_summed_out(kind, is_sparse):
     np.testing.assert_allclose(moved.mean(0), expected, atol=5 / 4000**0.5)
 
 
+def test_hidden_units_that_are_not_joined_are_summed_as_an_rbm_s():
+    generator = np.random.default_rng(0)
+    weights, fields = generator.normal(size=(40, 5)), generator.normal(size=45)
+    rbm, rows = bk.RBM.from_weights(weights, fields[:5], fields[5:]), all_states(5)
+    couplings = sparse.block_array([[None, sparse.csr_array(weights.T)], [weights, None]])
+    model = bk.BoltzmannMachine.from_weights(couplings, fields, "bernoulli", n_hidden=40)
+    np.testing.assert_allclose(model.free_energy(rows), rbm.free_energy(rows), atol=1e-4)
+    np.testing.assert_allclose(model.transform(rows), rbm.transform(rows), atol=1e-5)
+
+
 @every_graph
 def test_mean_field_is_a_fixed_point_under_log_z(kind, is_sparse):
     truth = TinyGraph(kind, 5, 0.8, scale=0.4)

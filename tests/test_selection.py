@@ -74,6 +74,14 @@ def test_compare_ranks_and_marks_each_figure(digits_model):
     assert (table.gap["small"], table.gap_stderr["small"]) == pytest.approx((gaps.mean(), error))
 
 
+def test_compare_scores_each_model_once_and_passes_on_its_options(monkeypatch):
+    rows, calls, marginals = np.eye(6), [], bk.DBN._marginals
+    models = [bk.DBN((3, 2), n_iter=1, random_state=seed).fit(rows) for seed in (0, 1)]
+    monkeypatch.setattr(bk.DBN, "_marginals", lambda *a: calls.append(a[-1]) or marginals(*a))
+    assert bk.compare(models, rows, tight=True).method.str.startswith("importance").all()
+    assert calls == [True, True]
+
+
 def test_compare_refuses_a_density_beside_a_probability(digits_model):
     real = bk.RBM(2, visible="gaussian", n_iter=1).fit(TRAIN)
     with pytest.raises(ValueError, match="does not compare"):

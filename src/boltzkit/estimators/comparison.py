@@ -37,7 +37,7 @@ def _check(named: dict[Any, Any]) -> None:
     if not named:
         raise ValueError("compare needs one fitted model or more.")
     for name, model in named.items():
-        if not (hasattr(model, "log_likelihood") and hasattr(model, "score_samples")):
+        if not hasattr(model, "_scored"):
             raise TypeError(
                 f"{name!r} is a {type(model).__name__}, which gives no likelihood of rows."
             )
@@ -60,10 +60,11 @@ def compare(models: Any, X: Any, **options: Any) -> pd.DataFrame:
     """
     _check(named := _named(models))
     X = sources.opened(X)
-    found = {name: model.log_likelihood(X, **options) for name, model in named.items()}
+    found, scores = {}, {}
+    for name, model in named.items():
+        found[name], scores[name] = model._scored(X, **options)
     ranked = sorted(found, key=lambda name: -found[name].value)
     best, lines = found[ranked[0]], []
-    scores = {n: m.score_samples(X, **options) for n, m in named.items() if len(named) > 1}
     for name in ranked:
         own, error = found[name], 0.0
         if own is not best:

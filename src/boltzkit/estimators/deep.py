@@ -73,13 +73,6 @@ class DeepEstimator(RowEstimator):
         """Each pair of neighbouring layers, as an RBM."""
         return self._frame(coding), *(Restricted(a, b) for a, b in pairwise(self._sizes))
 
-    @property
-    def _n_features_out(self) -> int:
-        return int(self._model.widths[-1])
-
-    def _facts(self) -> dict[str, Any]:
-        return super()._facts() | {"n_components": self._model.widths[1:]}
-
     def transform(self, X: Any, layer: int = -1) -> NDArray[np.float32]:
         """The means of a hidden layer, counted from 1, or back from the top with -1."""
         with self._working(X):

@@ -12,6 +12,7 @@ import numpy as np
 from boltzkit.estimators import arguments, methods, rbm_fit
 from boltzkit.estimators.base import Job, Part, given
 from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.layered import time_shares
 from boltzkit.estimators.rbm import RBM
 from boltzkit.fitting import levels
 from boltzkit.fitting.deep_tasks import DBMTask, DBNTask, DeepTask, gains_of
@@ -48,9 +49,7 @@ def _as_rbm(model: DeepEstimator, level: int, share: float, **changes: Any) -> R
 
 
 def _shares(deep: Deep | Stacked, total: float) -> Any:
-    """Larger levels get more of the time, though not in proportion."""
-    sizes = np.sqrt(np.multiply(deep.widths[:-1], deep.widths[1:]))
-    return total * sizes / sizes.sum()
+    return time_shares(np.multiply(deep.widths[:-1], deep.widths[1:]), total)
 
 
 def _shortened(model: DeepEstimator, settings: Settings) -> Settings:

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
+from boltzkit.couplings import Dense
 from boltzkit.estimators.codebook import BERNOULLI, CATEGORICAL, SPIN, Codebook
 from boltzkit.estimators.coding import Coding
 from boltzkit.inference.gibbs import row_blocks
+from boltzkit.kernels.tensors import product
 from boltzkit.machine import HIDDEN, VISIBLE, Machine
 
 
@@ -52,7 +54,10 @@ def mutation_effects(machine: Machine, book: Codebook, states: Tensor) -> NDArra
     if not is_whole.all():
         raise ValueError("mutation_effects needs one of the training labels at every site.")
     # On a graph, a site's fields come from the others, and so hold for all of its labels.
-    field = machine.field(VISIBLE, [states, None])
+    if isinstance(graph := machine.graph, Dense):
+        field = product(states, graph.weights + graph.weights.T, machine.layers[VISIBLE].bias)
+    else:
+        field = machine.field(VISIBLE, [states, None])
     if not book.labels:
         changes = 1 + low - 2 * states
         gains = _hidden_gains(machine, states, lambda w, at: changes[at, :, None] * w)

@@ -15,6 +15,7 @@ from boltzkit.estimators.base import Part, given
 from boltzkit.estimators.codebook import Codebook
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.deep import DBM
+from boltzkit.estimators.layered import time_shares
 from boltzkit.estimators.rbm import RBM
 from boltzkit.fitting import levels
 from boltzkit.fitting.network_task import NetworkTask
@@ -92,9 +93,9 @@ def _pretraining(
         options = _pretraining_arguments(model, len(rows), 1)
         job = DBM(widths[1:], pretrain="doubled", **options)._job(coding, Split(rows), rows)
         return [*job.preludes, Part(job.task, job.split, job.settings)], [job.task]
-    parts, sizes = [], np.sqrt(np.multiply(widths[:-1], widths[1:]))
-    for k, size in enumerate(sizes, 1):
-        options = _pretraining_arguments(model, len(rows), size / sizes.sum())
+    parts = []
+    for k, share in enumerate(time_shares(np.multiply(widths[:-1], widths[1:]), 1), 1):
+        options = _pretraining_arguments(model, len(rows), share)
         hidden = "bernoulli" if k in network.sigmoids else "gaussian"
         job = RBM(widths[k], hidden=hidden, **options)._job(coding, Split(rows), rows)
         parts.append(Part(job.task, job.split, job.settings))

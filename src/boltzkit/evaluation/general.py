@@ -23,7 +23,7 @@ from boltzkit.models.general import General
 
 def _kinds_of_row(model: General, data: Tensor) -> tuple[Tensor, Tensor]:
     """The rows that leave a hidden machine, and the others."""
-    is_whole = ~data.sum(1).isnan() & model.has_hidden_machine
+    is_whole = ~data.sum(1).isnan() & (model.n_hidden > 0)
     return is_whole.nonzero()[:, 0], (~is_whole).nonzero()[:, 0]
 
 

@@ -90,17 +90,18 @@ class GraphChains(Chains):
             *self._places, self._edges = machine.graph.edges.both_ways
         else:
             self._weights = aligned_zeros((layer.size * self._width,), np.float32)
-        self.machine = machine
+        self.machine, self._n_rows = machine, machine.n_rows
         self.refresh()
         self.load(machine)
 
     def _padded(self, bias: Tensor) -> NDArray[np.float32]:
-        rows = np.full((self.machine.n_rows, self._width), NEVER, np.float32)
+        rows = np.full((self._n_rows, self._width), NEVER, np.float32)
         rows[:, : bias.shape[1]] = self.machine.layers[VISIBLE].silence(bias.detach()).numpy()
         return rows
 
     def load(self, machine: Machine, base: Sequence[Tensor] | None = None) -> None:
         is_new, self.machine = machine.couplings is not self.machine.couplings, machine
+        self._n_rows = machine.n_rows
         self._base = None if base is None else self._padded(base[VISIBLE])
         self.refresh(is_new)
 

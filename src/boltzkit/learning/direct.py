@@ -12,6 +12,7 @@ from torch import Tensor
 
 from boltzkit.couplings import Sparse
 from boltzkit.inference import mean_field
+from boltzkit.inference.feedforward import Values
 from boltzkit.inference.keys import derive, generator_on
 from boltzkit.kernels.bits import draw_rows
 from boltzkit.kernels.parallel import crew
@@ -32,7 +33,7 @@ class _Direct:
 
     def __init__(self, parameters: Parameters, machine: Machine, chains: Persistent) -> None:
         self.n_sweeps, self._machine, self._chains = 1, machine, chains
-        self._own = {name: part.numpy() for name, part in parameters.named().items()}
+        self._own: dict[str, Values] = {name: part.numpy() for name, part in parameters.named().items()}
         # The gradient, and under it the means.
         self._moments = {
             k: parameters.view(parameters.moments, k).numpy() for k in parameters.specs

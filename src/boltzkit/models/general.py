@@ -16,8 +16,6 @@ from boltzkit.models.rbm import VISIBLE_BIAS, WEIGHTS, Named, Restricted
 from boltzkit.storage.order import Indices
 from boltzkit.units import Bernoulli, Mixed, Spin, Units
 
-_MOST_DENSE_HIDDEN = 2048
-
 
 @dataclass(frozen=True, eq=False)
 class General:
@@ -93,13 +91,20 @@ class General:
             return data
         return torch.nn.functional.pad(data, (0, self.n_hidden), value=value)
 
-    @property
-    def has_hidden_machine(self) -> bool:
-        return 0 < self.n_hidden <= _MOST_DENSE_HIDDEN
+    @cached_property
+    def _hidden_edges(self) -> tuple[Indices, Edges]:
+        """The edges among the hidden units: their numbers, and they alone."""
+        assert self.edges is not None
+        numbers = np.flatnonzero(self.edges.pairs.min(0) >= self.n_visible)
+        return numbers, Edges(self.edges.pairs[:, numbers] - self.n_visible, self.n_hidden)
 
     def hidden_machine(self, machine: Machine, data: Tensor) -> Machine:
         """The hidden units alone, given each of these whole rows."""
-        assert machine.graph is not None
-        fields = machine.field(VISIBLE, [self.padded(data, 0)])[:, self.n_visible :].contiguous()
-        among = machine.graph.among(torch.arange(self.n_visible, self.size).to(data.device)[None])
-        return Machine((Layer(self.hidden, fields),), (Dense(among[0] / 2, VISIBLE, VISIBLE),))
+        n, weights = self.n_visible, machine.couplings[0].weights
+        fields = machine.field(VISIBLE, [self.padded(data, 0)])[:, n:].contiguous()
+        layers = (Layer(self.hidden, fields),)
+        if self.edges is None:
+            return Machine(layers, (Dense(weights[n:, n:].contiguous(), VISIBLE, VISIBLE),))
+        numbers, edges = self._hidden_edges
+        among = (Sparse(weights[:, numbers], VISIBLE, VISIBLE, edges),) if len(edges) else ()
+        return Machine(layers, among)
