@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import boltzkit as bk
-from boltzkit.evaluation.belief import log_bounds
+from boltzkit.evaluation.belief import Belief
 from boltzkit.learning.adam import Adam
 from boltzkit.models.rbm import Restricted
 from boltzkit.models.stack import Stacked
@@ -123,7 +123,7 @@ def test_the_kernel_of_belief_nets_agrees_with_pytorch(sizes):
     rows[1:] = rows[1:].round()
     rows[2, 3::9] = torch.nan
     (ours, error), (theirs, _) = (
-        log_bounds(model.bind({k: v.to(t) for k, v in own.items()}), rows.to(t), 0, 1000)
+        Belief(model.bind({k: v.to(t) for k, v in own.items()})).log_bounds(rows.to(t), 0, 1000)
         for t in (torch.float32, torch.float64)
     )
     assert (np.abs(ours - theirs) < 5 * 2**0.5 * error).all()

@@ -5,15 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import as_tensor
 
-from boltzkit.estimators import arguments, documents, rbm_fit, splitting
+from boltzkit.estimators import arguments, documents, rbm_fit, splitting, whole
 from boltzkit.estimators.base import given
 from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.coding import Coding, as_matrix
 from boltzkit.estimators.containers import as_array
 from boltzkit.estimators.network import Cases, NetworkEstimator
 from boltzkit.estimators.network_fit import Plan
+from boltzkit.inference.feedforward import Values
 from boltzkit.learning.backpropagation import Noise
 from boltzkit.models.heads import Reconstruction
 from boltzkit.models.network import Network
@@ -118,12 +119,12 @@ class DeepAutoencoder(CodeEstimator):
             matrix, _ = as_matrix(as_array(codes, "codes"), "codes")
             if (width := matrix.shape[1]) != self._n_features_out:
                 raise ValueError(f"The codes have {width} columns, not {self._n_features_out}.")
-            network, named = self._model, self._tensors()
+            network, book = self._model, self._coding.book
 
-            def decoded(block: Tensor) -> Any:
-                if not block.isfinite().all():
+            def decoded(parameters: Any, block: Values) -> Any:
+                if not (abs(block) < np.inf).all():
                     raise ValueError("The codes must be finite.")
-                means = network.head.means(named, network.decode(named, block))
-                return self._coding.book.decode(means.cpu().numpy())
+                fields = as_tensor(network.decode(parameters, block))
+                return book.decode(network.head.means(parameters, fields).cpu().numpy())
 
-            return self._coding.book.labelled(self._map(Rows(matrix), decoded))
+            return book.labelled(whole.map_rows(self, Rows(matrix), decoded, bool(network.words)))

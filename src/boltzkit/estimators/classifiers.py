@@ -1,5 +1,6 @@
 """Classifiers that start from a deep belief net or a deep Boltzmann machine."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from torch import Tensor
+from torch import as_tensor
 
 from boltzkit.estimators import arguments
 from boltzkit.estimators.base import given
 from boltzkit.estimators.network import SupervisedNetwork
 from boltzkit.estimators.network_fit import Plan
 from boltzkit.estimators.targets import TargetCoding
+from boltzkit.inference.feedforward import Values
 from boltzkit.kernels.tensors import wide
 from boltzkit.learning.backpropagation import Noise
 from boltzkit.models.heads import LOG_SHARPNESS, Classes
 from boltzkit.models.network import Network
-from boltzkit.models.rbm import Named
 
 _PLAN = Plan(Noise(input_dropout=0.1, dropout=0.05, push=0.2, consistency=1.0), 40, rate=0.015)
 
@@ -26,13 +27,13 @@ _PLAN = Plan(Noise(input_dropout=0.1, dropout=0.05, push=0.2, consistency=1.0), 
 @dataclass(repr=False, eq=False, kw_only=True)
 class NetworkClassifier(ClassifierMixin, SupervisedNetwork, ABC):
     @abstractmethod
-    def _logits(self, parameters: Named, outputs: Tensor) -> Tensor: ...
+    def _logits(self, parameters: Any, outputs: Values) -> Values: ...
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The probability of each of `classes_`."""
         with self._working(X):
             depth, logits = self._model.depth, self._logits
-            return self._outputs(X, depth, lambda *both: wide(logits(*both)).softmax(1))
+            return self._outputs(X, depth, lambda *both: wide(as_tensor(logits(*both))).softmax(1))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row."""
@@ -70,8 +71,8 @@ class DBNClassifier(NetworkClassifier):
         weight = given(self.consistency, _PLAN.noise.consistency)
         return replace(_PLAN, noise=replace(_PLAN.noise, consistency=weight))
 
-    def _logits(self, parameters: Named, outputs: Tensor) -> Tensor:
-        return outputs * parameters[LOG_SHARPNESS].exp()
+    def _logits(self, parameters: Any, outputs: Values) -> Values:
+        return outputs * math.e ** parameters[LOG_SHARPNESS]
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from boltzkit.estimators import arguments, deep_fit, methods
+from boltzkit.estimators import arguments, deep_fit, methods, whole
 from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.rbm_likelihood import Doubles
 from boltzkit.estimators.rows import RowEstimator, Sampling
-from boltzkit.evaluation.belief import complete, log_bounds
+from boltzkit.evaluation.belief import Belief
 from boltzkit.evaluation.likelihood import Likelihood, log_marginals
 from boltzkit.fitting.solvers import CD, MCMC_MLE, PCD
 from boltzkit.fitting.task import Split
@@ -78,9 +78,9 @@ class DeepEstimator(RowEstimator):
         with self._working(X):
             layer = arguments.check_layer(layer, len(self._model.widths) - 1)
             rows = self._rows(X)
-            if rows.has_gaps or self._model.frame.n_reals or self._device().type != "cpu":
+            if rows.has_gaps or self._model.frame.n_reals:
                 return self._map(rows, partial(self._hidden_means, layer=layer))
-            return self._map(rows, lambda v: self._plain_means(self.parameters_, v.numpy(), layer))
+            return whole.map_rows(self, rows, partial(self._plain_means, layer=layer))
 
     def log_likelihood(self, X: Any, sample_weight: Any = None, tight: bool = False) -> Likelihood:
         """The variational lower bound that `score` gives or, more slowly, a `tight` one."""
@@ -189,13 +189,18 @@ class DBN(DeepEstimator):
         return deep_fit.belief_job(self, coding, split, rows)
 
     def _stack(self) -> Stack:
-        return self._model.bind(self._tensors())
+        return self._keep("stack", lambda: self._model.bind(self._tensors()), is_view=True)
+
+    def _belief(self) -> Belief:
+        return self._keep("belief", lambda: Belief(self._stack()))
 
     def _structure(self, coding: Coding) -> Stacked:
         return Stacked(self._levels(coding))
 
     def _machine(self) -> Machine:
-        return self._stack().top.machine(torch.empty(0))
+        return self._keep(
+            "machine", lambda: self._stack().top.machine(torch.empty(0)), is_view=True
+        )
 
     def _machine_sizes(self) -> tuple[int, ...]:
         return self._sizes[-2:]
@@ -208,18 +213,18 @@ class DBN(DeepEstimator):
         return feedforward.ascend(visible, map(level, range(1, layer + 1)))[-1]
 
     def _hidden_means(self, data: Tensor, layer: int) -> Tensor:
-        whole, named = self._fill(data, self._key, draw=False), self._tensors()
-        return self._plain_means(named, self._model.frame.machine(named).encode(whole), layer)
+        filled, named = self._fill(data, self._key, draw=False), self._tensors()
+        return self._plain_means(named, self._model.frame.machine(named).encode(filled), layer)
 
     def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
         n_paths = _TIGHT_PATHS if is_tight else _PATHS
-        return log_bounds(self._stack(), data, self._key, n_paths, is_tight)
+        return self._belief().log_bounds(data, self._key, n_paths, is_tight)
 
     def _starts(self, data: Tensor, key: int) -> Tensor:
         return self._hidden_means(data, len(self._model.models) - 1)
 
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
-        return complete(self._stack(), data, key, _FILLING_ROUNDS, as_mean=not draw)
+        return self._belief().complete(data, key, _FILLING_ROUNDS, as_mean=not draw)
 
     def to_ising(self) -> Any:
         raise TypeError("A DBN's lower layers are directed, so it is no Ising model. A DBM is one.")

@@ -10,6 +10,7 @@ from boltzkit.estimators import arguments
 from boltzkit.estimators.autoencoder import CodeEstimator
 from boltzkit.estimators.network import Cases
 from boltzkit.fitting.network_task import NetworkTask
+from boltzkit.inference.feedforward import Values
 from boltzkit.models import rotation
 from boltzkit.models.heads import gathered
 from boltzkit.models.rotation import ROTATION, ROTATION_BIAS
@@ -88,8 +89,9 @@ class SemanticHashing(CodeEstimator):
         return super()._facts() | {"n_indexed": self.n_samples_fit_}
 
     def _packed(self, X: Any) -> Packed:
-        def finish(parameters: Any, codes: Any) -> Packed:
-            return pack(rotation.bits(parameters, codes).cpu().numpy())
+        def finish(parameters: Any, codes: Values) -> Packed:
+            bits = rotation.bits(parameters, codes)
+            return pack(bits if isinstance(bits, np.ndarray) else bits.cpu().numpy())
 
         return self._outputs(X, self._model.code, finish)
 

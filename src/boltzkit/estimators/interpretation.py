@@ -19,7 +19,7 @@ from boltzkit.machine import HIDDEN, VISIBLE, Machine
 
 def unit_names(coding: Coding, names: Any) -> NDArray[Any]:
     """A name for each column of `components_`: its column's, with the label if it has one."""
-    names = (coding.columns or range(coding.width)) if names is None else names
+    names = (coding.columns or np.arange(coding.width)) if names is None else names
     if np.shape(names) != (coding.width,):
         raise ValueError(f"names must have the shape ({coding.width},), not {np.shape(names)}.")
     if not (labels := coding.book.labels):
@@ -29,6 +29,12 @@ def unit_names(coding: Coding, names: Any) -> NDArray[Any]:
         for k, name in enumerate(names)
     )
     return np.array([name for names in each for name in names])
+
+
+def highest_columns(values: NDArray[Any], n: int) -> NDArray[np.int64]:
+    """For each row, those of its `n` highest values, from the highest down."""
+    own = torch.from_numpy(values if values.flags.writeable else values.copy())
+    return own.topk(min(n, values.shape[1])).indices.numpy()
 
 
 def topics(weights: NDArray[Any]) -> NDArray[Any]:

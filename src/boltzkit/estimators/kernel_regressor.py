@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sklearn.base import RegressorMixin
-from torch import Tensor
+from torch import as_tensor
 
 from boltzkit.estimators import arguments
 from boltzkit.estimators.network import SupervisedNetwork
@@ -14,7 +14,6 @@ from boltzkit.learning.backpropagation import Noise
 from boltzkit.models import gaussian_process
 from boltzkit.models.gaussian_process import POINT_MEAN, POINT_ROOT, POINTS, GaussianProcess
 from boltzkit.models.network import Network
-from boltzkit.models.rbm import Named
 from boltzkit.storage.model_file import Arrays
 
 
@@ -57,11 +56,9 @@ class DeepKernelRegressor(RegressorMixin, SupervisedNetwork):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of each row's target and, if asked, its standard deviation, noise included."""
-
-        def moments(parameters: Named, features: Tensor) -> Tensor:
-            return self._once(lambda: gaussian_process.predictor(parameters))(features, return_std)
-
         with self._working(X):
-            found, coding = self._outputs(X, self._model.depth, moments), self._coding
+            process = self._keep("head", lambda: gaussian_process.predictor(self._tensors()))
+            depth, coding = self._model.depth, self._coding
+            found = self._outputs(X, depth, lambda _, rows: process(as_tensor(rows), return_std))
             means = coding.target_mean + coding.target_spread * found[:, 0]
             return (means, coding.target_spread * found[:, 1] ** 0.5) if return_std else means

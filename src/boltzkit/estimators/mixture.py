@@ -1,6 +1,7 @@
 """The mixture of independent bits, which is the baseline that deeper models are held against."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from torch import Tensor
 
-from boltzkit.estimators import arguments, rbm_fit
+from boltzkit.estimators import arguments, rbm_fit, whole
 from boltzkit.estimators.base import Job, given
 from boltzkit.estimators.codebook import BERNOULLI
 from boltzkit.estimators.coding import Coding
@@ -18,6 +19,7 @@ from boltzkit.estimators.rbm_likelihood import Doubles
 from boltzkit.estimators.rows import RowEstimator, Sampling
 from boltzkit.fitting.mixture_task import MixtureTask, Passes
 from boltzkit.fitting.task import JOINED, Encore, Settings, Split
+from boltzkit.inference.feedforward import Values
 from boltzkit.inference.keys import generator_on
 from boltzkit.inference.totals import Totals
 from boltzkit.kernels.bits import draw_rows
@@ -96,15 +98,25 @@ class BernoulliMixture(RowEstimator):
     def weights_(self) -> Doubles:
         return mixture.log_shares(self._tensors())[0].softmax(0).cpu().numpy()
 
-    def _log_joints(self, data: Tensor) -> Tensor:
-        return mixture.log_joints(self._tensors(), data, bool(data.sum().isnan()))
+    def _of_joints(self, rows: Rows, finish: Callable[[Tensor], Tensor]) -> Any:
+        """What `finish` makes of log p(row, component)."""
 
-    def _marginals(self, data: Tensor, is_tight: bool) -> tuple[Doubles, Doubles]:
-        return self._log_joints(data).cpu().double().logsumexp(1).numpy(), np.zeros(len(data))
+        def answer(parameters: Any, data: Values) -> Tensor:
+            return finish(torch.as_tensor(mixture.log_joints(parameters, data, rows.has_gaps)))
+
+        return whole.map_rows(self, rows, answer)
+
+    def _log_marginals(self, rows: Rows, is_tight: bool = False) -> tuple[Doubles, Doubles, Totals]:
+        values = self._of_joints(rows, lambda logs: logs.cpu().double().logsumexp(1))
+        return values, np.zeros(len(rows)), np.zeros(len(rows), np.int64)
+
+    def _means(self, beta: float = 1.0) -> Tensor:
+        return self._keep(
+            "means", lambda: (beta * self._tensors()[WEIGHTS].T).sigmoid().contiguous(), beta
+        )
 
     def _from_components(self, shares: Tensor, n_each: int, key: int, beta: float = 1.0) -> Tensor:
-        means = self._tensors()[WEIGHTS].T.contiguous().mul(beta).sigmoid_()
-        generator = generator_on(shares.device, key)
+        means, generator = self._means(beta), generator_on(shares.device, key)
         chosen = torch.multinomial(shares, n_each, True, generator=generator).flatten()
         if not is_compiled(means):
             return Bernoulli().resolve(means[chosen], generator)
@@ -113,16 +125,18 @@ class BernoulliMixture(RowEstimator):
         return torch.from_numpy(bits)
 
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
-        shares = self._log_joints(data).softmax(1)
-        if draw:
-            guesses = self._from_components(shares, 1, key)
-        else:
-            guesses = product(shares, self._tensors()[WEIGHTS].T.contiguous().sigmoid())
+        shares = mixture.log_joints(self._tensors(), data, True).softmax(1)
+        guesses = self._from_components(shares, 1, key) if draw else product(shares, self._means())
         return guesses.where(data.isnan(), data)
 
     def _draw(self, n_samples: int, how: Sampling, totals: Totals | None, key: int) -> Tensor:
-        shares = mixture.log_shares({k: how.beta * v for k, v in self._tensors().items()})
-        return self._from_components(shares.softmax(1), n_samples, key, how.beta)
+        def shares() -> Tensor:
+            tempered = {name: how.beta * part for name, part in self._tensors().items()}
+            return mixture.log_shares(tempered).softmax(1)
+
+        return self._from_components(
+            self._keep("shares", shares, how.beta), n_samples, key, how.beta
+        )
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """The probability of each component, given the values that are present."""
@@ -131,9 +145,9 @@ class BernoulliMixture(RowEstimator):
     def predict_proba(self, X: Any) -> NDArray[np.float32]:
         """As `transform`, and always an array."""
         with self._working(X):
-            return self._map(self._rows(X), lambda data: self._log_joints(data).softmax(1))
+            return self._of_joints(self._rows(X), lambda logs: logs.softmax(1))
 
     def predict(self, X: Any) -> NDArray[np.int64]:
         """The likeliest component of each row."""
         with self._working(X):
-            return self._map(self._rows(X), lambda data: self._log_joints(data).argmax(1))
+            return self._of_joints(self._rows(X), lambda logs: logs.max(1).indices)

@@ -7,11 +7,9 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from boltzkit.estimators import arguments, network_fit, rbm_fit, sources, splitting
+from boltzkit.estimators import arguments, network_fit, rbm_fit, sources, splitting, whole
 from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.containers import frame_kind
@@ -20,6 +18,7 @@ from boltzkit.estimators.network_fit import Plan
 from boltzkit.estimators.targets import TargetCoding, as_column
 from boltzkit.fitting.network_task import NetworkTask
 from boltzkit.fitting.task import Split
+from boltzkit.inference.feedforward import Values
 from boltzkit.models.network import Network
 from boltzkit.storage import ranks
 from boltzkit.storage.joined import below, beside
@@ -115,21 +114,7 @@ class NetworkEstimator(LayeredEstimator):
         shapes = {name: spec.shape for name, spec in self._model.specs().items()}
         shapes |= self._summary_shapes(arrays)
         arguments.check_arrays({name: arrays[name] for name in [*shapes, *arrays]}, shapes)
-        self.parameters_, self._kept = arrays, dict[Any, Any]()
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return state | {"_kept": {}} if "_kept" in state else state
-
-    def _tensors(self) -> dict[str, Tensor]:
-        """Making them takes longer than one row's answer, so those that share memory are kept."""
-        arrays, device = list(self.parameters_.values()), self._device()
-        before, tensors = self._kept.get(device, ([], {}))
-        if list(map(id, before)) != list(map(id, arrays)):
-            tensors = super()._tensors()
-            if device.type == "cpu":
-                self._kept[device] = arrays, tensors
-        return tensors
+        self.parameters_ = arrays
 
     def _by_column(self, values: NDArray[np.float32], power: int = 1) -> NDArray[np.float32]:
         """The weights take standardised columns already, so only their order differs."""
@@ -182,25 +167,17 @@ class NetworkEstimator(LayeredEstimator):
 
         return self._fit(resume, lambda key: self._placed(partial(job, read(), key)))
 
-    def _once[Made](self, make: Callable[[], Made]) -> Made:
-        """What a head works out from the parameters before it can answer."""
-        if (name := f"head on {self._device()}") not in self._kept:
-            self._kept[name] = make()
-        return self._kept[name]
-
     def _outputs(
-        self, X: Any, layer: int, finish: Callable[[dict[str, Tensor], Tensor], Any] | None = None
+        self, X: Any, layer: int, finish: Callable[[Any, Values], Values] | None = None
     ) -> Any:
         """A layer's states, or what `finish` makes of the parameters and each block of them."""
-        rows, network, named = self._rows(X), self._model, self._tensors()
-        on_arrays = not (rows.has_gaps or network.words) and self._device().type == "cpu"
-        own: Any = self.parameters_ if on_arrays else named
+        rows, network = self._rows(X), self._model
 
-        def outputs(data: Tensor) -> Any:
-            states = network.run(own, data.numpy() if on_arrays else data, layer, rows.has_gaps)
-            return finish(named, torch.as_tensor(states)) if finish else states
+        def outputs(parameters: Any, data: Values) -> Values:
+            states = network.run(parameters, data, layer, rows.has_gaps)
+            return finish(parameters, states) if finish else states
 
-        return self._map(rows, outputs)
+        return whole.map_rows(self, rows, outputs, bool(network.words))
 
     def transform(self, X: Any, layer: int = -1) -> NDArray[np.float32]:
         """The states of a hidden layer, counted from 1, or back from the top or code with -1."""

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from boltzkit.estimators import arguments
 from boltzkit.estimators.base import given
@@ -16,12 +15,12 @@ from boltzkit.estimators.network import Cases
 from boltzkit.estimators.network_fit import Plan
 from boltzkit.estimators.targets import TargetCoding, as_column
 from boltzkit.fitting.network_task import NetworkTask
+from boltzkit.inference.feedforward import Values
 from boltzkit.learning.backpropagation import Noise
 from boltzkit.models import hierarchy
 from boltzkit.models.heads import PROTOTYPES, Prototypes
 from boltzkit.models.hierarchy import Hierarchy, NormalGamma, Tally
 from boltzkit.models.network import Network
-from boltzkit.models.rbm import Named
 from boltzkit.storage.model_file import Arrays
 
 _PRIORS = [f"group_{name}" for name in NormalGamma._fields]
@@ -89,11 +88,11 @@ class OneShotClassifier(NetworkClassifier):
         shapes |= {_SIZES: (n_groups, 1), _MEMBERSHIPS: (n_classes, n_groups)}
         return {**shapes, _REDUNDANCY: (1, 1)}
 
-    def _logits(self, parameters: Named, outputs: Tensor) -> Tensor:
+    def _logits(self, parameters: Any, outputs: Values) -> Values:
         def predictor() -> Any:
-            return NormalGamma(*(parameters[name].double() for name in _CLASSES)).predictor()
+            return NormalGamma(*(self._tensors()[name].double() for name in _CLASSES)).predictor()
 
-        return self._once(predictor)(outputs.double())
+        return self._keep("head", predictor)(torch.as_tensor(outputs).double())
 
     def adapt(self, X: Any, y: Any) -> Self:
         """A new classifier over the classes in `y` alone, from one or more rows of each."""

@@ -15,6 +15,7 @@ from boltzkit.storage.ratings import Codes
 
 MISSING, UNSEEN = -1, -2
 _BLOCK = 2**22
+_NEVER_MISSING = int | str | np.int32 | np.int64
 # The types that JSON lacks, each with its way to text and back. A subclass precedes its base.
 _TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "bytes": (bytes, bytes.hex, bytes.fromhex),
@@ -64,6 +65,8 @@ class Ids:
     def codes(self, column: NDArray[Any], learn: bool = False) -> Codes:
         """Each id's code, `MISSING` or, unless new ids are learned, `UNSEEN`."""
         codes, known = np.empty(len(column), np.int32), self._codes
+        if not learn and len(column) == 1 and isinstance(only := column[0], _NEVER_MISSING):
+            return np.array([known.get(only, UNSEEN)], np.int32)
         for first in range(0, len(column), _BLOCK):
             local, distinct = pd.factorize(column[first : first + _BLOCK])
             # As a list of NumPy's, times in nanoseconds would be integers.

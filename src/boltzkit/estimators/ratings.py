@@ -1,15 +1,17 @@
 """The RBM for collaborative filtering, as a scikit-learn estimator."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
+from torch import Tensor
 
 from boltzkit.estimators import arguments, rating_fit
 from boltzkit.estimators.base import Estimator
+from boltzkit.estimators.interpretation import highest_columns
 from boltzkit.estimators.rating_coding import (
     RatingCoding,
     or_spare,
@@ -115,11 +117,18 @@ class RatingRBM(Estimator):
             "levels": self.levels_.tolist(),
         }
 
-    def _machine(self) -> RatingMachine:
-        return RatingMachine(*(self._tensor(self._learned[f.name]) for f in fields(RatingMachine)))
+    def _watched(self) -> Arrays:
+        return self._learned
 
-    def _features(self) -> Any:
-        return self._tensor(self._learned["features"])
+    def _machine(self) -> tuple[RatingMachine, Tensor]:
+        """And its rows' features."""
+
+        def make() -> tuple[RatingMachine, Tensor]:
+            own = {name: self._tensor(array) for name, array in self._learned.items()}
+            features = own.pop("features")
+            return RatingMachine(**own), features
+
+        return self._keep("machine", make, is_view=True)
 
     def fit(
         self,
@@ -149,7 +158,8 @@ class RatingRBM(Estimator):
         return self._ids[0].codes(users), self._ids[1].codes(items)
 
     def _chances(self, users: Codes, items: Codes) -> Doubles:
-        return self._machine().chances(self._features(), *self._coding.places(users, items))
+        machine, features = self._machine()
+        return machine.chances(features, *self._coding.places(users, items))
 
     def predict(self, pairs: Any) -> Doubles:
         """The expected rating of each pair. An unseen user or item stands for the average one."""
@@ -176,7 +186,8 @@ class RatingRBM(Estimator):
         with self._working():
             users, items, stars, _ = read_rated(pairs, stars, self._ids, self._coding.names)
             ratings = self._coding.triples(users, items, stars)
-            values = self._machine().log_likelihoods(self._features(), ratings)
+            machine, features = self._machine()
+            values = machine.log_likelihoods(features, ratings)
             spread = data_stderr(values, np.ones(len(values)))
             return Likelihood(float(values.mean()), 0.0, "exact", len(values), spread)
 
@@ -191,7 +202,7 @@ class RatingRBM(Estimator):
 
     def _for_users(self, codes: Codes) -> NDArray[np.float32]:
         """The expected ratings, as (user, item)."""
-        machine, features, levels = self._machine(), self._features(), self._tensor(self.levels_)
+        (machine, features), levels = self._machine(), self._tensor(self.levels_)
         users = machine.index(or_spare(codes, len(self.users_)))
         if self.by_ == "user":
             return machine.expected(features[users], slice(-1), levels).T.contiguous().cpu().numpy()
@@ -214,13 +225,12 @@ class RatingRBM(Estimator):
     def _for_newcomer(self, items: Codes, stars: Doubles) -> NDArray[Any]:
         if not len(items):
             return self._for_users(np.array([UNSEEN]))[0]
-        machine, levels = self._machine(), self._coding.levels(stars)
+        (machine, features), levels = self._machine(), self._coding.levels(stars)
         if self.by_ == "user":
             logits = newcomer.new_row_logits(machine, items, levels)
         else:
             precision = max(1, self.weight_decay_ * len(self._rated_items))
-            features = self._features()[:-1]
-            logits = newcomer.new_column_logits(machine, features, items, levels, precision)
+            logits = newcomer.new_column_logits(machine, features[:-1], items, levels, precision)
         return softmax(logits, 1) @ self.levels_
 
     def recommend_from(self, ratings: Mapping[Any, float], n: int = 10) -> NDArray[Any]:
@@ -246,5 +256,4 @@ class RatingRBM(Estimator):
             arguments.check_count("n", n, 0)
             learned = self._learned
             links = learned["weights"][:, LINEAR] if self.by_ == "user" else learned["features"]
-            order = self._tensor(links[:-1]).T.topk(min(n, len(self.items_))).indices
-            return self.items_[order.cpu().numpy()]
+            return self.items_[highest_columns(links[:-1].T, n)]

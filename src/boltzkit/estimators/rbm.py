@@ -205,7 +205,6 @@ class RBM(SingleMachine):
         arguments.check_count("n", n)
         with self._working():
             is_text, patterns = self._coding.book.is_all(COUNTS), self.patterns_
-            order = np.argsort(
-                -(interpretation.topics(patterns) if is_text else patterns), axis=1, kind="stable"
-            )[:, :n]
+            patterns = interpretation.topics(patterns) if is_text else patterns
+            order = interpretation.highest_columns(patterns, n)
             return interpretation.unit_names(self._coding, names)[order]

@@ -3,6 +3,9 @@
 A net of bits on the CPU runs in a kernel. Any other takes the paths that all stacks have.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -30,10 +33,6 @@ Floats = NDArray[np.float32]
 _GUESSING_ROUNDS = 20
 
 
-def _has_kernel(stack: Stack, data: Tensor) -> bool:
-    return is_compiled(data) and isinstance(frame_of(stack.levels[0].model).visible, Bernoulli)
-
-
 def _tables(stack: Stack) -> tuple[NDArray[np.int64], Floats, Floats]:
     """The layers, the weights and the empty net, as the kernel takes them."""
     levels = [level.parameters for level in stack.levels]
@@ -58,50 +57,62 @@ def _tables(stack: Stack) -> tuple[NDArray[np.int64], Floats, Floats]:
     return layers, weights, empty
 
 
-def _walk(
-    stack: Stack, data: Tensor, key: int, streams: Streams, n_rounds: int, as_mean: bool,
-    n_paths: int,
-) -> tuple[Floats, Doubles]:  # fmt: skip
-    layers, weights, empty = _tables(stack)
-    whole, log_weights = np.empty(data.shape, np.float32), np.empty((len(data), n_paths))
-    n_threads, loop = crew(len(data) * (n_paths + n_rounds) * len(weights))
-    belief.walk(
-        n_threads, loop, key, streams, layers, weights, empty, row_major(data).numpy(), n_rounds,
-        as_mean, whole, log_weights,
-        aligned_zeros((n_threads, belief.N_ROWS, empty.shape[1]), np.float32),
-    )  # fmt: skip
-    return whole, log_weights
+@dataclass(frozen=True)
+class Belief:
+    """It copies the stack's weights when it first needs them, and so serves while they stay."""
 
+    stack: Stack
 
-def complete(stack: Stack, data: Tensor, key: int, n_rounds: int, as_mean: bool = True) -> Tensor:
-    """As `completion.complete`."""
-    if not (_has_kernel(stack, data) and has_gaps(data)):
-        return completion.complete(stack, data, key, n_rounds, as_mean)
-    return torch.from_numpy(_walk(stack, data, key, np.arange(len(data)), n_rounds, as_mean, 0)[0])
+    @cached_property
+    def _tables(self) -> tuple[NDArray[np.int64], Floats, Floats]:
+        return _tables(self.stack)
 
+    def _has_kernel(self, data: Tensor) -> bool:
+        visible = frame_of(self.stack.levels[0].model).visible
+        return is_compiled(data) and isinstance(visible, Bernoulli)
 
-def _log_weights(stack: Stack, data: Tensor, key: int, n_paths: int) -> Doubles:
-    """Any guess at the gaps makes a valid proposal, and a good one a tight bound."""
-    if _has_kernel(stack, data):
-        streams = streams_for(data.numpy())
-        return _walk(stack, data, key, streams, _GUESSING_ROUNDS, True, n_paths)[1]
-    first, parts = stack.levels[0].machine(data), []
-    n_cells = first.n_units + stack.top.machine(data).n_units + clamping_cost(first, data)
-    for rows in row_blocks(len(data), n_paths * n_cells):
-        whole = complete(stack, data[rows], derive(key, "gaps"), _GUESSING_ROUNDS)
-        parts.append(path_weights(stack, data[rows, None], whole[:, None], key, n_paths)[:, :, 0])
-    return np.concatenate(parts)
+    def _walk(
+        self, data: Tensor, key: int, streams: Streams, n_rounds: int, as_mean: bool, n_paths: int
+    ) -> tuple[Floats, Doubles]:
+        layers, weights, empty = self._tables
+        whole, log_weights = np.empty(data.shape, np.float32), np.empty((len(data), n_paths))
+        n_threads, loop = crew(len(data) * (n_paths + n_rounds) * len(weights))
+        belief.walk(
+            n_threads, loop, key, streams, layers, weights, empty, row_major(data).numpy(),
+            n_rounds, as_mean, whole, log_weights,
+            aligned_zeros((n_threads, belief.N_ROWS, empty.shape[1]), np.float32),
+        )  # fmt: skip
+        return whole, log_weights
 
+    def complete(self, data: Tensor, key: int, n_rounds: int, as_mean: bool = True) -> Tensor:
+        """As `completion.complete`."""
+        if not (self._has_kernel(data) and has_gaps(data)):
+            return completion.complete(self.stack, data, key, n_rounds, as_mean)
+        streams = np.arange(len(data))
+        return torch.from_numpy(self._walk(data, key, streams, n_rounds, as_mean, 0)[0])
 
-def log_bounds(
-    stack: Stack, data: Tensor, key: int, n_paths: int, is_tight: bool = False
-) -> tuple[Doubles, Doubles]:
-    """A bound on log p(row) + log Z, and its standard error.
+    def _log_weights(self, data: Tensor, key: int, n_paths: int) -> Doubles:
+        """Any guess at the gaps makes a valid proposal, and a good one a tight bound."""
+        if self._has_kernel(data):
+            streams = streams_for(data.numpy())
+            return self._walk(data, key, streams, _GUESSING_ROUNDS, True, n_paths)[1]
+        stack, parts = self.stack, []
+        first = stack.levels[0].machine(data)
+        n_cells = first.n_units + stack.top.machine(data).n_units + clamping_cost(first, data)
+        for rows in row_blocks(len(data), n_paths * n_cells):
+            whole = self.complete(data[rows], derive(key, "gaps"), _GUESSING_ROUNDS)[:, None]
+            parts.append(path_weights(stack, data[rows, None], whole, key, n_paths)[:, :, 0])
+        return np.concatenate(parts)
 
-    It is the mean of the log weights (Salakhutdinov and Murray 2008) or, if it `is_tight`, the log
-    of their mean, which rises to the likelihood as the paths grow in number.
-    """
-    weights = Weights(_log_weights(stack, data, key, n_paths))
-    if is_tight:
-        return weights.log_mean, weights.stderr
-    return weights.log.mean(1), weights.log.std(1, ddof=1) / np.sqrt(n_paths)
+    def log_bounds(
+        self, data: Tensor, key: int, n_paths: int, is_tight: bool = False
+    ) -> tuple[Doubles, Doubles]:
+        """A bound on log p(row) + log Z, and its standard error.
+
+        It is the mean of the log weights (Salakhutdinov and Murray 2008) or, if it `is_tight`, the
+        log of their mean, which rises to the likelihood as the paths grow in number.
+        """
+        weights = Weights(self._log_weights(data, key, n_paths))
+        if is_tight:
+            return weights.log_mean, weights.stderr
+        return weights.log.mean(1), weights.log.std(1, ddof=1) / np.sqrt(n_paths)

@@ -7,7 +7,7 @@ from typing import Any, final
 import torch
 from torch import Tensor
 
-from boltzkit.evaluation.belief import complete, log_bounds
+from boltzkit.evaluation.belief import Belief
 from boltzkit.evaluation.likelihood import log_marginals
 from boltzkit.fitting.levels import assemble
 from boltzkit.fitting.rbm_task import RBMTask
@@ -146,11 +146,11 @@ class DBNTask(DeepTask):
         return [highest, self.machine.infer(highest)]
 
     def _log_marginals(self, data: Tensor, key: int) -> Doubles:
-        return log_bounds(self._stack, data, key, n_paths=2)[0]
+        return Belief(self._stack).log_bounds(data, key, n_paths=2)[0]
 
     def _read(self, batch: Any, key: int) -> tuple[Tensor, Tensor]:
         rows = self._batch(batch)
-        frames = complete(self._stack, rows, key, _FILLING_ROUNDS, as_mean=False)[:, None]
+        frames = Belief(self._stack).complete(rows, key, _FILLING_ROUNDS, as_mean=False)[:, None]
         return frames, frames[:, :, :0]
 
     def learner(self, data: Rows, batch_size: int, key: int) -> tuple[Rule, Adam]:

@@ -33,7 +33,9 @@ class _Direct:
 
     def __init__(self, parameters: Parameters, machine: Machine, chains: Persistent) -> None:
         self.n_sweeps, self._machine, self._chains = 1, machine, chains
-        self._own: dict[str, Values] = {name: part.numpy() for name, part in parameters.named().items()}
+        self._own: dict[str, Values] = {
+            name: part.numpy() for name, part in parameters.named().items()
+        }
         # The gradient, and under it the means.
         self._moments = {
             k: parameters.view(parameters.moments, k).numpy() for k in parameters.specs

@@ -126,6 +126,8 @@ class Reconstruction(Head):
     words: slice | None
 
     def _units(self, like: Tensor) -> Units:
+        if self.words is None:
+            return self.visible
         one = like.new_ones(1, 1)
         return self.visible.map_parts(
             lambda units: replace(units, totals=one) if isinstance(units, Counts) else units

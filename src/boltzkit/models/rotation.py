@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from boltzkit.kernels.tensors import product
+from boltzkit.inference.feedforward import Values, affine
 from boltzkit.models.rbm import Named
 
 ROTATION, ROTATION_BIAS = "rotation", "rotation_bias"
@@ -28,5 +28,5 @@ def learn(codes: Tensor) -> dict[str, Tensor]:
     return {ROTATION: rotation, ROTATION_BIAS: -codes.mean(0, keepdim=True) @ rotation}
 
 
-def bits(parameters: Named, codes: Tensor) -> Tensor:
-    return product(codes, parameters[ROTATION], parameters[ROTATION_BIAS]) > 0
+def bits(parameters: Named, codes: Values) -> Values:
+    return affine(codes, parameters[ROTATION], parameters[ROTATION_BIAS]) > 0
