@@ -162,6 +162,15 @@ def test_mean_field_is_a_fixed_point_under_log_z(kind, is_sparse):
     np.testing.assert_allclose(whole.log_bound, truth.log_weights[:3], atol=1e-4)
 
 
+def test_mean_field_gives_a_row_the_same_with_others_as_alone():
+    truth = TinyGraph("spin", 8, 0.8)
+    model, rows = truth.estimator(is_sparse=True), truth.draw(9)
+    rows[np.arange(8) < np.arange(9)[:, None]] = np.nan
+    alone = zip(*(model.mean_field(row[None]) for row in rows), strict=True)
+    for together, parts in zip(model.mean_field(rows), alone, strict=True):
+        np.testing.assert_allclose(together, np.concatenate(parts), atol=1e-3)
+
+
 @every_graph
 @pytest.mark.parametrize(
     "solver", ["pcd", "cd", "mcmc-mle", "pseudo-likelihood", "composite-likelihood"]
@@ -170,7 +179,7 @@ def test_every_solver_finds_the_law(kind, is_sparse, solver):
     truth = TinyGraph(kind, 4, 0.7)
     edges, n_rows = np.argwhere(truth.joined) if is_sparse else None, 8000
     model = bk.BoltzmannMachine(
-        edges=edges, visible=kind, solver=solver, n_iter=20, validation_fraction=0, random_state=0,
+        edges=edges, visible=kind, solver=solver, n_iter=12, validation_fraction=0, random_state=0,
         learning_rate=0.05,
     ).fit(truth.draw(n_rows))  # fmt: skip
     # Maximum likelihood loses half a nat a free parameter over all rows, and there are 32 at most.

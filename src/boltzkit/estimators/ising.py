@@ -56,6 +56,8 @@ def from_machine(machine: Machine, book: Codebook) -> Ising:
     # A unit is `scale * spin + 1 - scale`.
     scales = np.concatenate([np.full(at.stop - at.start, u.span / 2, "f4") for u, at in parts])
     scales, (couplings, fields) = scales[unit_order(book, len(scales))], pairwise(machine, book)
+    if (scales == 1).all():
+        return Ising(couplings, fields)
     fields = scales * (fields + couplings @ (1 - scales))
     if sparse.issparse(couplings):
         couplings.data *= scales.repeat(np.diff(couplings.indptr)) * scales[couplings.indices]

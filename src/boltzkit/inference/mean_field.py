@@ -88,25 +88,35 @@ def fixed_point(graph: Machine, key: int) -> tuple[Tensor, Tensor]:
     All fields move at once, by a step that is halved whenever it would lower the bound.
     """
     layer = graph.layers[VISIBLE]
-    normalizer = layer.units.log_normalizer
 
-    def judge(field: Tensor) -> tuple[Tensor, Tensor]:
+    def judge(part: Machine, field: Tensor) -> tuple[Tensor, Tensor]:
         """The field that the means of this one call for, and their bound."""
-        wanted = graph.field(VISIBLE, [mean := layer.units.mean(field)])
-        return wanted, dot(mean, wanted.lerp(layer.bias, 0.5).sub_(field)) + normalizer(field)
+        wanted = part.field(VISIBLE, [mean := layer.units.mean(field)])
+        gains = wanted.lerp(part.layers[VISIBLE].bias, 0.5).sub_(field)
+        return wanted, dot(mean, gains) + layer.units.log_normalizer(field)
 
     # Without noise, a symmetric model would stay on the ridge between its modes.
     noise = torch.empty_like(layer.bias[:1]).normal_(generator=generator_on(layer.bias.device, key))
     field = layer.silence(layer.bias + 0.01 * noise)
-    (wanted, best), steps = judge(field), field.new_ones(len(field), 1)
+    (wanted, best), steps = judge(graph, field), field.new_ones(len(field), 1)
+    rows, fields, bounds = (
+        torch.arange(len(field), device=field.device),
+        field.clone(),
+        best.clone(),
+    )
     for _ in range(_MOST_ROUNDS):
         move = wanted - field
         steps *= move.abs().amax(1, keepdim=True) > _TOLERANCE
-        if not steps.any():
+        if not len(moving := steps.nonzero()[:, 0]):
             break
-        called_for, found = judge(trial := field.addcmul(move, steps))
+        if 2 * len(moving) < len(rows):  # A few slow rows must not keep all the others at work.
+            fields[rows], bounds[rows], graph = field, best, graph.take(moving)
+            parts = rows, field, wanted, best, steps, move
+            rows, field, wanted, best, steps, move = (part[moving] for part in parts)
+        called_for, found = judge(graph, trial := field.addcmul(move, steps))
         if len(down := (found < best - _ROUNDING * (1 + best.abs())).nonzero()[:, 0]):
             trial[down], called_for[down], found[down] = field[down], wanted[down], best[down]
             steps[down] /= 2
         field, wanted, best = trial, called_for, found
-    return layer.units.mean(field), best
+    fields[rows], bounds[rows] = field, best
+    return layer.units.mean(fields), bounds
