@@ -13,7 +13,6 @@ from scipy import sparse, stats
 from sklearn import datasets
 from sklearn.decomposition import PCA, LatentDirichletAllocation
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import roc_auc_score

@@ -4,9 +4,8 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,11 +14,10 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
-from boltzkit.estimators import agreement, arguments, notebook, placing, saving
+from boltzkit.estimators import agreement, arguments, jobs, notebook, placing, saving
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.keeping import Kept
-from boltzkit.fitting.progress import Show, progress_bar
-from boltzkit.fitting.run import Fit
-from boltzkit.fitting.task import Settings, Split, Task
+from boltzkit.fitting.progress import progress_bar
 from boltzkit.inference.keys import derive
 from boltzkit.kernels.compiler import clock
 from boltzkit.kernels.parallel import threads
@@ -37,47 +35,6 @@ def given(value: Any, default: Any) -> Any:
 def _is_shared(array: Any) -> bool:
     """Whether a tensor can use the array's own memory."""
     return isinstance(array, np.ndarray) and array.dtype == np.float32 and array.flags.carray
-
-
-@dataclass(frozen=True)
-class Part:
-    """One run of the training loop, with all its stages. `prepare` is called just before it."""
-
-    task: Task
-    split: Split
-    settings: Settings
-    prepare: Callable[[], None] | None = None
-
-
-class Outcome(NamedTuple):
-    """Of a finished part."""
-
-    n_updates: int
-    weight_decay: float
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Job:
-    """A fit, ready to run. `arrays` gives the model so far.
-
-    `coding` is a dataclass of plain values that says how the user's data was read. The `preludes`
-    run first. The task starts from what they learned, with the time that they leave.
-    """
-
-    coding: Any
-    task: Task
-    split: Split
-    settings: Settings
-    arrays: Callable[[], Arrays]
-    preludes: tuple[Part, ...] = ()
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Tells this data from any other, so that a checkpoint is not resumed on the wrong one."""
-        parts = self.split.train, self.split.held_out
-        own = " ".join(part.fingerprint() for part in parts if part is not None)
-        return ", ".join(dict.fromkeys(ranks.team().gather(own)))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -261,57 +218,8 @@ class Estimator(BaseEstimator, ABC):
                 if saved:
                     saved.check_data(job.fingerprint)
                 with torch.no_grad():
-                    self._run(job, key, started, saved, show)
+                    jobs.run(self, job, key, started, saved, show)
         return self
-
-    def _run(
-        self, job: Job, key: int, started: float, saved: saving.Checkpoint | None, show: Show | None
-    ) -> None:
-        team, parts = ranks.team(), [*job.preludes, Part(job.task, job.split, job.settings)]
-        done = [Outcome(*outcome) for outcome in saved.record.pop("done")] if saved else []
-
-        def publish(fit: Fit) -> None:
-            is_last = fit.task is job.task
-            if not is_last:
-                if self.checkpoint is None and fit.record.position.progress == 1:
-                    return
-                job.task.initialise(job.split.train, key)
-            self._adopt(
-                job.coding, key, job.arrays() if team.share is None else team.first(job.arrays())
-            )
-            self.history_ = list(fit.record.history) if is_last else []
-            self.n_updates_ = sum(outcome.n_updates for outcome in done) + fit.record.n_updates
-            self.weight_decay_ = fit.weight_decay
-            if self.checkpoint is not None:
-                record, arrays = fit.snapshot()
-                for number, part in enumerate(parts[: len(done)]):
-                    arrays[f"part{number}"] = part.task.parameters.values.cpu().numpy()
-                record["done"] = done
-                saving.write_checkpoint(self, self.checkpoint, job.fingerprint, record, arrays)
-
-        for number, part in enumerate(parts):
-            is_last, settings = part.task is job.task, part.settings
-            own_key = key if is_last else derive(key, "part", number)
-            if saved and number < len(done):
-                part.task.fix(part.split.train, own_key)
-                team.copy_first(part.task.parameters.fixed.values())
-                part.task.parameters.values.copy_(torch.from_numpy(saved.arrays[f"part{number}"]))
-                continue
-            if part.prepare:
-                part.prepare()
-            if settings.inherits_decay:
-                settings = replace(settings, weight_decay=done[0].weight_decay)
-            settings = replace(settings, polishes=is_last)
-            if is_last and self.max_time:
-                spent = sum(outcome.seconds for outcome in done)
-                settings = replace(settings, seconds=self.max_time - spent)
-            reports = publish, show, self.checkpoint is not None
-            fit = Fit(part.task, part.split, settings, own_key, started, *reports)
-            if saved:
-                fit.restore(saved.record, saved.arrays)
-            fit.run()
-            done.append(Outcome(fit.record.n_updates, fit.weight_decay, fit.seconds))
-            saved, started = None, clock()
 
     def _description(self) -> dict[str, Any]:
         return {

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from boltzkit.estimators import arguments, deep_fit, methods, whole
-from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import Coding
-from boltzkit.estimators.rbm_likelihood import Doubles
+from boltzkit.estimators.density import Doubles
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.rows import RowEstimator, Sampling
 from boltzkit.evaluation.belief import Belief
 from boltzkit.evaluation.likelihood import Likelihood, log_marginals

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from boltzkit.estimators import arguments, methods, rbm_fit
-from boltzkit.estimators.base import Job, Part, given
+from boltzkit.estimators.base import given
 from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.jobs import Job, Part
 from boltzkit.estimators.layered import time_shares
 from boltzkit.estimators.rbm import RBM
 from boltzkit.fitting import levels

@@ -10,12 +10,13 @@ from scipy import sparse
 from torch import Tensor
 
 from boltzkit.estimators import arguments, edges, interpretation, ising, methods, rbm_fit
-from boltzkit.estimators.base import Job, given
+from boltzkit.estimators.base import given
 from boltzkit.estimators.codebook import BERNOULLI, CATEGORICAL, SPIN, Codebook
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.containers import as_array
+from boltzkit.estimators.density import Doubles
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.rbm import RBM
-from boltzkit.estimators.rbm_likelihood import Doubles
 from boltzkit.estimators.rows import Sampling
 from boltzkit.estimators.single import SingleMachine
 from boltzkit.evaluation.general import hidden_means, log_marginals

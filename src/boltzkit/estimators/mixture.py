@@ -12,10 +12,11 @@ from scipy.special import expit
 from torch import Tensor
 
 from boltzkit.estimators import arguments, rbm_fit, whole
-from boltzkit.estimators.base import Job, given
+from boltzkit.estimators.base import given
 from boltzkit.estimators.codebook import BERNOULLI
 from boltzkit.estimators.coding import Coding
-from boltzkit.estimators.rbm_likelihood import Doubles
+from boltzkit.estimators.density import Doubles
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.rows import RowEstimator, Sampling
 from boltzkit.fitting.mixture_task import MixtureTask, Passes
 from boltzkit.fitting.task import JOINED, Encore, Settings, Split

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boltzkit.estimators import arguments, network_fit, rbm_fit, sources, splitting, whole
-from boltzkit.estimators.base import Job
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.containers import frame_kind
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.estimators.network_fit import Plan
 from boltzkit.estimators.targets import TargetCoding, as_column

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boltzkit.estimators import arguments
-from boltzkit.estimators.base import Part, given
+from boltzkit.estimators.base import given
 from boltzkit.estimators.codebook import Codebook
 from boltzkit.estimators.coding import Coding
 from boltzkit.estimators.deep import DBM
+from boltzkit.estimators.jobs import Part
 from boltzkit.estimators.layered import time_shares
 from boltzkit.estimators.rbm import RBM
 from boltzkit.fitting import levels

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from boltzkit.estimators import arguments, splitting
-from boltzkit.estimators.base import Job, given
+from boltzkit.estimators.base import given
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.rating_coding import RatingCoding, distinct_values, frame_names, read_rated
 from boltzkit.estimators.rating_ids import Ids
 from boltzkit.fitting.rating_task import RatingTask

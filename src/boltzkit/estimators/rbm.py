@@ -9,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 
 from boltzkit.estimators import arguments, checking, interpretation, placing, rbm_fit
-from boltzkit.estimators.base import Job, given
+from boltzkit.estimators.base import given
 from boltzkit.estimators.chunks import Chunk
 from boltzkit.estimators.codebook import BERNOULLI, COUNTS, GAUSSIAN, SPIN, Codebook
 from boltzkit.estimators.coding import Coding, as_matrix
 from boltzkit.estimators.containers import as_array
-from boltzkit.estimators.rbm_likelihood import Doubles, whole_rows
+from boltzkit.estimators.density import Doubles, whole_rows
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.single import SingleMachine
 from boltzkit.fitting.row_task import ANCHORS
 from boltzkit.fitting.task import Split

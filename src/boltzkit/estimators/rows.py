@@ -10,10 +10,10 @@ import numpy as np
 from torch import Tensor
 
 from boltzkit.estimators import arguments, ising, methods, rbm_fit, sources, splitting
-from boltzkit.estimators.base import Job
 from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.coding import Coding
-from boltzkit.estimators.rbm_likelihood import RowDensity
+from boltzkit.estimators.density import RowDensity
+from boltzkit.estimators.jobs import Job
 from boltzkit.evaluation.mixing import Mixing, diagnose
 from boltzkit.fitting.row_task import ANCHORS
 from boltzkit.fitting.task import Split

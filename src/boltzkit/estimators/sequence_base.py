@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from boltzkit.estimators import arguments, placing, sequence_fit, splitting
-from boltzkit.estimators.base import Job
 from boltzkit.estimators.chunks import Chunk
 from boltzkit.estimators.codebook import BERNOULLI
 from boltzkit.estimators.coding import PLENTY, Coding
 from boltzkit.estimators.containers import make_frame
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.estimators.sequence_fit import Habits, Supply
 from boltzkit.estimators.sequence_forms import Form, read_form, read_inputs

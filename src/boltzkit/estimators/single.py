@@ -11,7 +11,7 @@ from torch import Tensor
 
 from boltzkit.estimators import arguments, interpretation
 from boltzkit.estimators.codebook import BERNOULLI, GAUSSIAN
-from boltzkit.estimators.rbm_likelihood import Doubles, whole_rows
+from boltzkit.estimators.density import Doubles, whole_rows
 from boltzkit.estimators.rows import RowEstimator
 from boltzkit.inference import gibbs
 from boltzkit.inference.chains import Chains

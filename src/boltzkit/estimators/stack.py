@@ -12,11 +12,12 @@ from sklearn.base import clone
 from torch import Tensor
 
 from boltzkit.estimators import arguments, stack_fit
-from boltzkit.estimators.base import Job, given
+from boltzkit.estimators.base import given
 from boltzkit.estimators.codebook import Codebook
 from boltzkit.estimators.coding import PLENTY, Coding
 from boltzkit.estimators.deep_fit import check_fine_tune
 from boltzkit.estimators.forecasting import Forecaster
+from boltzkit.estimators.jobs import Job
 from boltzkit.estimators.sequence_base import SequenceEstimator
 from boltzkit.estimators.sequence_fit import Habits, Supply
 from boltzkit.estimators.temporal import CRBM, RNNRBM, RTRBM, TRBM

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boltzkit.estimators.base import Job, Part
 from boltzkit.estimators.coding import Coding
+from boltzkit.estimators.jobs import Job, Part
 from boltzkit.estimators.layered import time_shares
 from boltzkit.estimators.sequence_base import SequenceEstimator
 from boltzkit.estimators.sequence_fit import Supply
