@@ -38,8 +38,9 @@ def test_defaults_learn_denoise_and_impute(model):
     # Independent lights have -2.5, and a model that ignores time cannot beat -1.6.
     assert fitted.score(test) > -0.8
     assert fitted.history_[-1]["log_likelihood"] > -0.8
-    noisy = np.maximum(test, np.random.default_rng(0).random(test.shape) < 0.1)
-    assert np.square(fitted.denoise(noisy) - test).sum() < 0.3 * np.square(noisy - test).sum()
+    many = np.stack(rings(*[30] * 50))  # A filter that loses its track spoils a whole sequence.
+    noisy = np.maximum(many, np.random.default_rng(0).random(many.shape) < 0.1)
+    assert np.square(fitted.denoise(noisy) - many).sum() < 0.3 * np.square(noisy - many).sum()
     assert np.abs(fitted.denoise(test) - test).max() < 0.1
     gappy = test.copy()
     gappy[:, 10] = gappy[:, 20, :2] = np.nan
