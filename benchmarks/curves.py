@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from learnergy.models.bernoulli import RBM as LearnergyRBM
 from matplotlib.figure import Figure
-from rbms.bernoulli_bernoulli.classes import BBRBM
 from sklearn.neural_network import BernoulliRBM
 
 import boltzkit as bk
 from benchmarks.common import flat, run, seconds
-from benchmarks.peers import Rbms
+from benchmarks.peers import BBRBM, Rbms
 
 TIMES = 3, 10, 30, 60
 PICTURE = Path(__file__).parents[1] / "docs/images/likelihood.png"

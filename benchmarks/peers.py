@@ -5,9 +5,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from rbms.bernoulli_bernoulli.classes import BBRBM
-from rbms.potts_bernoulli.classes import PBRBM
-from rbms.training.pcd import fit_batch_pcd
+
+# rbms 0.5 asks for TorchScript, which PyTorch no longer has, so its functions run as they are.
+torch.jit.script = lambda function: function
+from rbms.bernoulli_bernoulli.classes import BBRBM  # noqa: E402
+from rbms.potts_bernoulli.classes import PBRBM  # noqa: E402
+from rbms.training.pcd import fit_batch_pcd  # noqa: E402
 
 Work = Callable[[], object]
 
