@@ -125,9 +125,11 @@ class Codebook:
                     out[:, place] = standard
                 np.clip(out[:, place], -_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=out[:, place])
             elif kind == CATEGORICAL:
-                is_gap, rows = np.isnan(values), np.arange(len(block))[:, None]
+                is_gap, starts = np.isnan(values), np.arange(0, out.size, self.n_units)[:, None]
                 out[:, place] = 0
-                out[rows, self._firsts + np.where(is_gap, 0, values).astype(np.int64)] = 1
+                out.ravel()[
+                    np.where(is_gap, 0, values).astype(np.int64) + self._firsts + starts
+                ] = 1
                 if is_gap.any():
                     out[:, place][is_gap.repeat(self._sizes, axis=1)] = np.nan
             else:
@@ -189,6 +191,11 @@ class Codebook:
             )
         return np.array([*numbers, np.nan], np.float32)[places]
 
+    @cached_property
+    def byte_numbers(self) -> NDArray[np.float32]:
+        """`numbers_of` each byte, where all columns share an alphabet."""
+        return self.numbers_of(0, np.arange(256))
+
     def labelled(self, block: NDArray[Any]) -> NDArray[Any]:
         """A numeric block with no gaps, with its labels back, in the narrowest type for them."""
         if not self.labels:
@@ -218,6 +225,8 @@ class Unnumbered:
     def numbered(self, block: NDArray[Any]) -> NDArray[Any]:
         book = self.codebook
         if book.is_all(CATEGORICAL) and len(book.categories) == 1:
+            if block.dtype == np.uint8:
+                return book.byte_numbers[block]
             return book.numbers_of(0, block.ravel()).reshape(block.shape)
         numbered = block.astype(np.float64)
         for column in book.labels:
