@@ -48,7 +48,7 @@ def hidden_links(_: Path) -> None:
 
 
 def standard_balls(_: Path) -> None:
-    model = bk.RNNRBM(300, max_time=180, random_state=0)
+    model = bk.RNNRBM(300, max_time=480, random_state=0)
     balls("standard balls, RNNRBM(300)", model, n_balls=3, size=30, radius=1.2)
 
 

@@ -146,9 +146,8 @@ def check(
 
 
 def totals_of(counts: Any) -> NDArray[np.float64]:
-    if sparse.issparse(counts):  # SciPy's own sum takes longer than one row's score.
-        ends = np.concatenate([[0], counts.data]).cumsum()[counts.indptr]
-        return ends[1:] - ends[:-1]
+    if sparse.issparse(counts):  # SciPy's own sum takes several times as long.
+        return counts @ np.ones(counts.shape[1])
     return np.asarray(counts.sum(axis=1, dtype=np.float64))
 
 

@@ -17,7 +17,7 @@ from boltzkit.inference.samplers import GIBBS, SAMPLERS, ParallelTempering
 from boltzkit.inference.tempering import ROUND_SWEEPS, Tempered
 from boltzkit.machine import VISIBLE, Machine
 
-_DIRECTIONS, _AGREEMENT = 3, 1.05
+_DIRECTIONS, _AGREEMENT, _FEWEST_STEPS = 3, 1.05, 100
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Mixing:
 
     `autocorrelation_time` is in sweeps, and `r_hat` is near 1 where all chains agree. The rest is
     of the ladder: its `betas`, the share of moves taken between them, and the round trips from
-    the base to the model for each chain. With Gibbs, these are what parallel tempering achieves.
+    the base to the model for each chain. With "auto", these are what parallel tempering achieves,
+    and with "gibbs" there is no ladder.
     """
 
     sampler: str
@@ -64,6 +65,10 @@ def autocorrelation_time(traces: Doubles) -> float:
     return max(1.0, 2 * float(np.minimum.accumulate(pairs).clip(min=0).sum()) - 1)
 
 
+def _worst(traces: Doubles, spacing: int) -> tuple[float, float]:
+    return spacing * max(map(autocorrelation_time, traces)), max(map(split_r_hat, traces))
+
+
 def _gibbs_rounds(machine: Machine, starts: list[Tensor], key: int) -> Iterator[list[Tensor]]:
     chains = open_chains(machine, len(starts[VISIBLE]))
     for state, start in zip(chains.states, starts, strict=True):
@@ -79,17 +84,13 @@ def diagnose(
     n_sweeps: int, key: int,
 ) -> Mixing:  # fmt: skip
     """Chains start from annealed samples, so that they lie in all the modes that can be found."""
-    starts = sampling.settled(machine, base, n_chains, key, anchors=anchors)
+    starts = sampling.settled(
+        machine, base, n_chains, key, max(n_sweeps // 2, _FEWEST_STEPS), anchors
+    )
     centred = (starts[VISIBLE] - starts[VISIBLE].mean(0)).cpu().double()
     directions = (centred.T @ torch.linalg.eigh(centred @ centred.T)[1][:, -_DIRECTIONS:]).to(
         starts[VISIBLE]
     )
-    n_rounds, kind = -(-n_sweeps // ROUND_SWEEPS), SAMPLERS.get(sampler, ParallelTempering)
-    tempered = Tempered(kind, machine, base, n_chains, key, n_rounds)
-    ladder, n_shown = tempered.sampler, min(n_chains, tempered.sampler.n_chains)
-    for state, start in zip(tempered.states, starts, strict=True):
-        state[:n_shown] = start[:n_shown]
-    ladder.n_trips[:] = ladder.rungs.tried[:] = ladder.rungs.taken[:] = 0
 
     def follow(rounds: Iterator[list[Tensor]], length: int) -> Doubles:
         """Several rounds are measured at once, for a call costs more than a few rows do."""
@@ -103,12 +104,21 @@ def diagnose(
             seen.append(both.unflatten(0, (len(even), -1)))
         return torch.cat(seen).permute(2, 1, 0).cpu().numpy()
 
+    def by_gibbs() -> tuple[str, float, float]:
+        return GIBBS, *_worst(follow(_gibbs_rounds(machine, starts, key), n_sweeps), 1)
+
+    if sampler == GIBBS:
+        return Mixing(*by_gibbs(), np.zeros(0), 0.0, np.ones(1))
+    n_rounds, kind = -(-n_sweeps // ROUND_SWEEPS), SAMPLERS.get(sampler, ParallelTempering)
+    tempered = Tempered(kind, machine, base, n_chains, key, n_rounds)
+    ladder, n_shown = tempered.sampler, min(n_chains, tempered.sampler.n_chains)
+    for state, start in zip(tempered.states, starts, strict=True):
+        state[:n_shown] = start[:n_shown]
+    ladder.n_trips[:] = ladder.rungs.tried[:] = ladder.rungs.taken[:] = 0
     if sampler in SAMPLERS:
-        traces, spacing = follow(tempered.rounds(), n_rounds), ROUND_SWEEPS
+        found = sampler, *_worst(follow(tempered.rounds(), n_rounds), ROUND_SWEEPS)
     else:
         next(tempered.rounds(n_rounds))
-        sampler, traces, spacing = GIBBS, follow(_gibbs_rounds(machine, starts, key), n_sweeps), 1
-    return Mixing(
-        sampler, spacing * max(map(autocorrelation_time, traces)), max(map(split_r_hat, traces)),
-        ladder.rungs.rates, float(ladder.n_trips[0]) / ladder.n_chains, ladder.rungs.betas,
-    )  # fmt: skip
+        found = by_gibbs()
+    n_trips = float(ladder.n_trips[0]) / ladder.n_chains
+    return Mixing(*found, ladder.rungs.rates, n_trips, ladder.rungs.betas)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from boltzkit.kernels import tensors
+from boltzkit.inference.feedforward import affine
 from boltzkit.kernels.product import NO_BIAS, multiply
 
 type Array = Any
@@ -37,10 +37,8 @@ def training() -> Iterator[None]:
 
 def product(left: Array, right: Array, bias: Array = None, out: Array = None) -> Array:
     """`left @ right + bias`. Arrays may go into `out`."""
-    if not isinstance(left, np.ndarray):
-        return tensors.product(left, right, bias, rough=_mode.is_rough)
-    if out is None:
-        return tensors.array_product(left, right, bias, rough=_mode.is_rough)
+    if out is None or not isinstance(left, np.ndarray):
+        return affine(left, right, bias, rough=_mode.is_rough)
     multiply(left, right, out, NO_BIAS if bias is None else bias, rough=_mode.is_rough)
     return out
 
