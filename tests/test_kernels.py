@@ -12,7 +12,7 @@ from boltzkit.inference.chains import steady
 from boltzkit.inference.compiled import CompiledChains
 from boltzkit.kernels.parallel import threads
 from boltzkit.kernels.sparse_product import multiply_sparse
-from boltzkit.kernels.tensors import array_product, product, softplus_sums
+from boltzkit.kernels.tensors import array_product, dot, product, softplus_sums
 from boltzkit.units import Spin
 from tests.oracle import rbm_machine
 
@@ -91,6 +91,16 @@ def test_product_gradients_match_autograd(bias_rows):
         leaves = [part.to(dtype).requires_grad_() for part in parts]
         gradients.append(torch.autograd.grad(product(*leaves).sin().sum(), leaves))
     torch.testing.assert_close(*gradients, check_dtype=False, rtol=0, atol=1e-4)
+
+
+@given(sizes, st.integers(1, 3000), st.booleans())
+def test_dots_match_float64(n_rows, width, is_shared):
+    generator = torch.Generator().manual_seed(width)
+    left, right = (
+        torch.randn(n, width, generator=generator) for n in (n_rows, n_rows ** (not is_shared))
+    )
+    expected = (left.double() * right).sum(1)
+    torch.testing.assert_close(dot(left, right), expected, rtol=0, atol=1e-6 * width**0.5)
 
 
 def test_softplus_is_accurate_far_into_both_tails():

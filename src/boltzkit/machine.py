@@ -10,7 +10,7 @@ from torch import Tensor
 
 from boltzkit.couplings import Coupling, Dense, Sparse
 from boltzkit.kernels.draws import NEVER
-from boltzkit.kernels.tensors import wide, wide_sum
+from boltzkit.kernels.tensors import dot, wide
 from boltzkit.units import Counts, Gaussian, Mixed, Units
 from boltzkit.units.whitening import Whitening
 
@@ -293,7 +293,3 @@ class Clamped(NamedTuple):
     def complete(self, free: Tensor) -> Tensor:
         """Data, from states or means of what was left free."""
         return self.machine.decode(self.fixed + free)
-
-
-def dot(first: Tensor, second: Tensor) -> Tensor:
-    return wide_sum(first * second)

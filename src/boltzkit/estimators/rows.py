@@ -18,8 +18,9 @@ from boltzkit.evaluation.mixing import Mixing, diagnose
 from boltzkit.fitting.row_task import ANCHORS
 from boltzkit.fitting.task import Split
 from boltzkit.inference import conditional, sampling
+from boltzkit.inference.annealing import Base
 from boltzkit.inference.totals import Climb, Ladder, Totals
-from boltzkit.machine import VISIBLE
+from boltzkit.machine import VISIBLE, Machine
 from boltzkit.storage.rows import Rows
 
 
@@ -62,6 +63,14 @@ class RowEstimator(RowDensity):
     def _fill(self, data: Tensor, key: int, draw: bool) -> Tensor:
         return conditional.fill(self._machine(), data, key, draw, self._filling(data))
 
+    def _plan(
+        self, beta: float, machine: Machine, base: Base, _: int, n_steps: int | None,
+        anchors: Tensor | None,
+    ) -> sampling.Plan:  # fmt: skip
+        """Under the model's own key, so that all calls can share it."""
+        find = partial(sampling.plan, machine, base, self._key, n_steps, anchors)
+        return self._keep("plan", find, (beta, n_steps))
+
     def _draw(self, n_samples: int, how: Sampling, totals: Totals | None, key: int) -> Tensor:
         beta, n_steps, sampler = how
         machine = self._machine()
@@ -69,11 +78,8 @@ class RowEstimator(RowDensity):
         machine = machine if beta == 1 else machine.tempered(beta)
         if totals is None:
             anchors = self._tensors().get(ANCHORS)
-            find = partial(sampling.plan, machine, base, self._key, n_steps, anchors)
-            states = sampling.sample(
-                machine, base, n_samples, key, n_steps, anchors, sampler,
-                lambda *_: self._keep("plan", find, how),
-            )  # fmt: skip
+            options = n_steps, anchors, sampler, partial(self._plan, beta)
+            states = sampling.sample(machine, base, n_samples, key, *options)
             return machine.decode(states)
         return machine.decode(Ladder(machine, base, key, Climb()).sample(totals))
 
@@ -186,7 +192,8 @@ class RowEstimator(RowDensity):
             methods.check_sampler(sampler)
             arguments.check_memory(n_chains * (40 * n_steps + 4 * machine.n_units), "This run")
             key = self._key if random_state is None else arguments.key_from(random_state)
-            return diagnose(machine, self._base(machine), anchors, sampler, n_chains, n_steps, key)
+            options = sampler, n_chains, n_steps, key, partial(self._plan, 1.0)
+            return diagnose(machine, self._base(machine), anchors, *options)
 
     def to_ising(self) -> ising.Ising:
         """`(couplings, fields)` such that log p*(s) = s'Js / 2 + h's over spins of ±1.

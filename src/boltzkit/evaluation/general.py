@@ -16,8 +16,8 @@ from boltzkit.inference.gibbs import Streams
 from boltzkit.inference.keys import derive, streams_for
 from boltzkit.inference.partition import Effort
 from boltzkit.kernels.gpu.replay import has_gaps
-from boltzkit.kernels.tensors import wide
-from boltzkit.machine import VISIBLE, Machine, dot
+from boltzkit.kernels.tensors import dot, wide
+from boltzkit.machine import VISIBLE, Machine
 from boltzkit.models.general import General
 
 

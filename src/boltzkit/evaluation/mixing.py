@@ -81,12 +81,11 @@ def _gibbs_rounds(machine: Machine, starts: list[Tensor], key: int) -> Iterator[
 
 def diagnose(
     machine: Machine, base: Base, anchors: Tensor | None, sampler: str, n_chains: int,
-    n_sweeps: int, key: int,
+    n_sweeps: int, key: int, planner: sampling.Planner,
 ) -> Mixing:  # fmt: skip
     """Chains start from annealed samples, so that they lie in all the modes that can be found."""
-    starts = sampling.settled(
-        machine, base, n_chains, key, max(n_sweeps // 2, _FEWEST_STEPS), anchors
-    )
+    n_steps = max(n_sweeps // 2, _FEWEST_STEPS)
+    starts = sampling.settled(machine, base, n_chains, key, n_steps, anchors, planner=planner)
     centred = (starts[VISIBLE] - starts[VISIBLE].mean(0)).cpu().double()
     directions = (centred.T @ torch.linalg.eigh(centred @ centred.T)[1][:, -_DIRECTIONS:]).to(
         starts[VISIBLE]

@@ -16,7 +16,8 @@ from torch import Tensor
 
 from boltzkit.inference.gibbs import row_blocks
 from boltzkit.inference.keys import derive, generator_on
-from boltzkit.machine import VISIBLE, Machine, dot
+from boltzkit.kernels.tensors import dot
+from boltzkit.machine import VISIBLE, Machine
 from boltzkit.units import Bernoulli, Spin
 
 N_ANCHORS = 200

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from boltzkit.inference.feedforward import Values, affine, cheapest
 from boltzkit.inference.keys import generator_on
-from boltzkit.kernels.tensors import wide_sum
-from boltzkit.machine import HIDDEN, VISIBLE, Machine, dot
+from boltzkit.kernels.tensors import dot, wide_sum
+from boltzkit.machine import HIDDEN, VISIBLE, Machine
 
 # Takes visible states, and gives a first guess at the means of every hidden layer.
 Guess = Callable[[Tensor], list[Tensor]]

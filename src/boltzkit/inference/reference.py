@@ -14,8 +14,8 @@ from boltzkit.inference.chains import Betas, Chains
 from boltzkit.inference.graphs import colour_graph
 from boltzkit.inference.keys import generator_on
 from boltzkit.kernels.gpu.replay import Replay, recordable
-from boltzkit.kernels.tensors import upload, wide
-from boltzkit.machine import VISIBLE, Machine, dot
+from boltzkit.kernels.tensors import dot, upload, wide
+from boltzkit.machine import VISIBLE, Machine
 
 _WORTH_RECORDING = 12
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from boltzkit.kernels.parallel import crew
 from boltzkit.kernels.product import NO_BIAS, multiply
-from boltzkit.kernels.reduction import sum_softplus
+from boltzkit.kernels.reduction import sum_products, sum_softplus
 
 Array = NDArray[np.float32]
 
@@ -89,6 +89,20 @@ def softplus_sums(fields: Tensor) -> Tensor:
         return wide_sum(torch.nn.functional.softplus(fields, threshold=40))
     out = np.empty(len(fields))
     sum_softplus(*crew(30 * fields.numel()), row_major(fields).numpy(), out)
+    return torch.from_numpy(out)
+
+
+def dot(first: Tensor, second: Tensor) -> Tensor:
+    """Of each pair of rows, in float64."""
+    if not (
+        is_compiled(first) and is_compiled(second)
+        and not (first.requires_grad or second.requires_grad)
+        and first.ndim == second.ndim == 2 and first.shape[1] == second.shape[1]
+        and (first.shape[0] == second.shape[0] or second.shape[0] == 1)
+    ):  # fmt: skip
+        return wide_sum(first * second)
+    out = np.empty(first.shape[0])
+    sum_products(*crew(8 * first.numel()), row_major(first).numpy(), row_major(second).numpy(), out)
     return torch.from_numpy(out)
 
 
