@@ -23,6 +23,10 @@ PICTURE = Path(__file__).parents[1] / "docs/images/likelihood.png"
 type Peer = tuple[Callable[[Any], object], Callable[[], tuple[Any, Any, Any]]]
 
 
+def _arrays(model: Any) -> tuple[Any, Any, Any]:
+    return model.components_, model.intercept_visible_, model.intercept_hidden_
+
+
 def _scikit_learn(rate: float, batch_size: int) -> Peer:
     model = BernoulliRBM(500, learning_rate=rate, batch_size=batch_size, random_state=0)
 
@@ -30,7 +34,7 @@ def _scikit_learn(rate: float, batch_size: int) -> Peer:
         for batch in np.split(rows, len(rows) // batch_size):
             model.partial_fit(batch)
 
-    return learn, lambda: (model.components_, model.intercept_visible_, model.intercept_hidden_)
+    return learn, lambda: _arrays(model)
 
 
 def _rbms(rate: float, n_sweeps: int) -> Peer:
@@ -49,8 +53,17 @@ def _learnergy(rate: float, n_sweeps: int) -> Peer:
     return learn, lambda: (model.W.T, model.a, model.b)
 
 
-def _score(model: Any, valid: Any) -> float:
-    return -model.free_energy(valid).mean() - model.log_partition("ais", n_steps=3000).value
+def _score(arrays: tuple[Any, Any, Any], train: Any, valid: Any) -> float:
+    """Briefly trained models have modes that AIS misses, so log Z is the highest of three runs."""
+    alone = bk.RBM.from_weights(*arrays, random_state=0)
+    # This one anneals from the data's means, and the first from the model's own.
+    fitted = bk.RBM(500, n_iter=1, random_state=0).fit(train[:2000])
+    fitted.components_, fitted.intercept_visible_, fitted.intercept_hidden_ = _arrays(alone)
+    runs = [model.log_partition("ais", n_steps=3000) for model in (alone, fitted)]
+    runs.append(fitted.log_partition("reverse-ais", n_steps=3000, X=valid))
+    scores = -alone.free_energy(valid).mean() - np.array([z.value for z in runs])
+    print(f"  {scores.round(1)}", flush=True)
+    return float(scores.min())
 
 
 def _curve(peer: Peer, train: Any, valid: Any) -> list[float]:
@@ -59,7 +72,7 @@ def _curve(peer: Peer, train: Any, valid: Any) -> list[float]:
         while spent < limit:
             rows = train[generator.integers(len(train), size=1000)]
             spent += seconds(lambda rows=rows: learn(rows))
-        scores.append(_score(bk.RBM.from_weights(*arrays(), random_state=0), valid))
+        scores.append(_score(arrays(), train, valid))
     return scores
 
 
@@ -79,7 +92,7 @@ def chart(folder: Path) -> None:
     train, valid = (flat(folder, "mnist_binarized", s).astype("f4") for s in ("train", "valid"))
     torch.manual_seed(0)
     fits = (bk.RBM(500, max_time=limit, random_state=0).fit(train) for limit in TIMES)
-    curves = {"boltzkit": [_score(model, valid) for model in fits]}
+    curves = {"boltzkit": [_score(_arrays(model), train, valid) for model in fits]}
     print("boltzkit", np.round(curves["boltzkit"], 1), flush=True)
     for name, make, settings in [
         ("scikit-learn", _scikit_learn, [(0.05, 100), (0.01, 20)]),
