@@ -167,6 +167,17 @@ def test_the_curve_is_the_held_out_likelihood(method, monkeypatch):
         assert abs(point["log_likelihood"] - truth) < 4.5 * point["stderr"] + 1e-4
 
 
+@pytest.mark.parametrize("is_inverted", [False, True])
+def test_given_weights_get_the_mode_that_annealing_from_noise_misses(is_inverted):
+    # Nearly all the weight is on blank rows, but warm chains fall into a broad mode of noise.
+    weights, visible, hidden = np.full((10, 100), 0.4), np.full(100, -4.0), np.full(10, -7.5)
+    if is_inverted:
+        weights, visible, hidden = -weights, -visible, hidden + weights.sum(1)
+    model = RBM.from_weights(weights, visible, hidden, random_state=0)
+    found, exact = model.log_partition("ais"), model.log_partition("exact")
+    assert found.value == pytest.approx(exact.value, abs=4 * found.stderr + 0.01)
+
+
 def test_groups_are_never_split():
     from boltzkit.estimators.splitting import choose_held_out
 

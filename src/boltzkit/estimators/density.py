@@ -13,7 +13,7 @@ from boltzkit.estimators.codebook import COUNTS
 from boltzkit.estimators.layered import LayeredEstimator
 from boltzkit.evaluation.likelihood import Likelihood, data_stderr, log_marginals
 from boltzkit.fitting.row_task import ANCHORS, PEAKS, base_name
-from boltzkit.inference import annealing, enumeration, partition
+from boltzkit.inference import enumeration, partition
 from boltzkit.inference.annealing import Base
 from boltzkit.inference.jumps import N_ANCHORS
 from boltzkit.inference.keys import derive
@@ -45,7 +45,7 @@ class RowDensity(LayeredEstimator):
         names, tensors = [base_name(k) for k in range(len(machine.layers))], self._tensors()
         if all(name in tensors for name in names):
             return [tensors[name] for name in names]
-        fit = partial(annealing.fit_base, machine, self._key, 200, partition.N_CHAINS)
+        fit = partial(partition.find_base, machine, self._key)
         return fit() if machine.layers[VISIBLE].totals is not None else self._keep("base", fit)
 
     def _check_totals(self, totals: Any, n_rows: int, name: str, is_needed: bool) -> Totals | None:

@@ -12,10 +12,12 @@ from boltzkit.inference.gibbs import Streams, row_blocks
 from boltzkit.inference.keys import derive
 from boltzkit.machine import Machine
 from boltzkit.storage.ranks import Team
+from boltzkit.units import Bernoulli
 
 N_CHAINS = 128
 _TOLERANCE = 0.05
 _FIRST_STEPS, _CHECKING_STEPS = 1000, 4000
+_BASE_STEPS, _CLEAR_GAIN = 200, 1.0
 # AIS stops lengthening at this many steps, or when a run would cost this many weight visits.
 _MOST_STEPS = 100_000
 _MOST_WORK = 3e12
@@ -112,6 +114,21 @@ def annealed(
     if clusters is None:
         return estimate
     return _surely_highest(estimate, whole(min(length, n_steps or _CHECKING_STEPS)))
+
+
+def find_base(machine: Machine, key: int) -> Base:
+    """Where no data says what to anneal from: the machine's own means, as annealing finds them.
+
+    That can miss a far mode of bits that are mostly off, or on, so those starts are tried too.
+    """
+    fitted = annealing.fit_base(machine, key, _BASE_STEPS, N_CHAINS)
+    if machine.graph is not None or not all(isinstance(k.units, Bernoulli) for k in machine.layers):
+        return fitted
+    off = [torch.full_like(bias, -2) for bias in fitted]
+    bases = [fitted, off, [-off[0], *off[1:]]]
+    found = [annealed(machine, base, key, _FIRST_STEPS // 2, N_CHAINS // 4).value for base in bases]
+    found[0] += _CLEAR_GAIN
+    return bases[int(np.argmax(found))]
 
 
 def anchored(
