@@ -4,6 +4,7 @@ Each peer gets the better of two settings at each time, and is scored as our mod
 """
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,10 @@ def _scikit_learn(rate: float, batch_size: int) -> Peer:
     return learn, lambda: _arrays(model)
 
 
-def _rbms(rate: float, n_sweeps: int) -> Peer:
+def _rbms(means: Any, rate: float, n_sweeps: int) -> Peer:
+    """Its own training starts from the data's means too. It normalises its gradient."""
     peer = Rbms(BBRBM, (784, 500), n_sweeps, rate)
+    peer.model.vbias.data.copy_(torch.from_numpy(means).logit(1e-4))
     arrays = peer.model.weight_matrix.T, peer.model.vbias, peer.model.hbias
     return lambda rows: peer.learn(torch.from_numpy(rows)), lambda: arrays
 
@@ -96,7 +99,7 @@ def chart(folder: Path) -> None:
     print("boltzkit", np.round(curves["boltzkit"], 1), flush=True)
     for name, make, settings in [
         ("scikit-learn", _scikit_learn, [(0.05, 100), (0.01, 20)]),
-        ("rbms", _rbms, [(0.01, 1), (0.1, 5)]),
+        ("rbms", partial(_rbms, train.mean(0)), [(0.1, 1), (0.5, 5)]),
         ("learnergy", _learnergy, [(0.1, 1), (0.1, 10)]),
     ]:
         tried = [_curve(make(*setting), train, valid) for setting in settings]

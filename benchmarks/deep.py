@@ -1,11 +1,9 @@
 """The deep models' quality: bounds on MNIST, completing images, and long-range structure."""
 
-import math
 import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -13,12 +11,8 @@ from numpy.typing import NDArray
 
 import boltzkit as bk
 from benchmarks import common
-from benchmarks.eager import EagerDBM
+from benchmarks.board.rows import DEEP, ONCE
 from benchmarks.kinds import fitted
-from boltzkit.fitting.deep_tasks import DBMTask
-from boltzkit.kernels.parallel import threads
-from boltzkit.learning import loop
-from boltzkit.storage.rows import Rows
 
 
 def mnist(model: Any, folder: Path) -> None:
@@ -42,24 +36,11 @@ def dbm(folder: Path) -> None:
 
 
 def speed(folder: Path) -> None:
-    """Updates of a trained model, for the kernels' cost depends on how many units flip."""
-    rows = common.flat(folder, "mnist_binarized", "train").astype(np.float32)
-    model = bk.DBM((500, 1000), max_time=60, validation_fraction=0, random_state=0)
-    tasks = []
-    with mock.patch.object(DBMTask, "fix", lambda task, *_: tasks.append(task)):
-        model.fit(rows)
-    data, peer = Rows(rows, is_binary=True), EagerDBM(model.parameters_, rows[:100])
-    with threads(), torch.no_grad():
-        rule, optimiser = tasks[0].learner(data, 100, 0)
-        for n_sweeps in (5, 10):
-            schedule = loop.Schedule(30, math.inf, 1e-4, 0, 2e-4, (n_sweeps, n_sweeps))
-            common.compare(
-                f"DBM 784-500-1000, 30 updates, batch 100, {n_sweeps} sweeps",
-                lambda s=schedule: loop.train(
-                    rule, optimiser, data.batches(100, 0, 0), s, 0, loop.Position()
-                ),
-                partial(peer.fit, torch.from_numpy(rows[:3000]), n_sweeps),
-            )
+    rows = common.flat(folder, "mnist_binarized", "train")[:20_000].astype(np.float32)
+    for n_sweeps in (5, 10):
+        ours = bk.DBM((500, 1000), n_gibbs_steps=n_sweeps, **ONCE)
+        peer = partial(DEEP["DBM"].fit, torch.tensor(rows), (500, 1000), n_sweeps)
+        common.compare(f"DBM 784-500-1000, {n_sweeps} sweeps", partial(ours.fit, rows), peer, 3)
 
 
 def hide_halves(images: NDArray[Any], seed: int = 0) -> NDArray[np.bool_]:
