@@ -103,6 +103,17 @@ def test_dots_match_float64(n_rows, width, is_shared):
     torch.testing.assert_close(dot(left, right), expected, rtol=0, atol=1e-6 * width**0.5)
 
 
+def test_a_plain_product_s_gradients_cancel_where_they_should():
+    """As in distances between codes that lie far from zero."""
+    generator = torch.Generator().manual_seed(0)
+    codes, gradients = 20 + torch.randn(300, 30, generator=generator), []
+    for dtype in (torch.float32, torch.float64):
+        own = codes.to(dtype).requires_grad_()
+        shares = product(2 * own, own.T, -own.square().sum(1)[None]).mul(0.01).softmax(1)
+        gradients += torch.autograd.grad(shares.diagonal(1).log().sum(), own)
+    torch.testing.assert_close(*gradients, check_dtype=False, rtol=0, atol=1e-4)
+
+
 def test_softplus_is_accurate_far_into_both_tails():
     fields = torch.cat([torch.linspace(-60, 60, 2001), torch.tensor([200.0, 1e6])])[:, None]
     np.testing.assert_allclose(

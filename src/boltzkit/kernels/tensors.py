@@ -56,8 +56,9 @@ class _Product(torch.autograd.Function):
         of_left, of_right, of_bias, _ = context.needs_input_grad
         return (
             _run_product(slope, right.T, None, False, context.rough) if of_left else None,
-            # Only training asks for the gradient of weights.
-            _run_product(left.T, row_major(slope), None, False, True) if of_right else None,
+            _run_product(left.T, row_major(slope), None, False, context.rough)
+            if of_right
+            else None,
             (slope.sum(0, keepdim=True) if context.shared_bias else slope) if of_bias else None,
             None,
         )
